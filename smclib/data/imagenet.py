@@ -1,0 +1,30 @@
+"""ImageNet, as lists of files that training streams."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from smclib.data import imagenet_files
+from smclib.data.dataset import Dataset, assemble, digests
+from smclib.errors import SMCError
+from smclib.registry import DATASETS
+
+
+def load(image_size: int | None) -> Dataset:
+    entry = DATASETS["imagenet"]
+    train, test = imagenet_files.listings()
+    counts = len(train.paths), len(test.paths)
+    official = imagenet_files.looks_official()
+    if official and counts != (entry.train_size, entry.test_size):
+        raise SMCError(
+            f"{imagenet_files.root()} holds {counts[0]:,} training and {counts[1]:,} validation images, "
+            f"where ImageNet has {entry.train_size:,} and {entry.test_size:,}"
+        )
+    paths = train.paths + test.paths
+    # Reading every pixel would take an hour, so the file names stand in for the content in the canonical order.
+    hashes = digests(np.frombuffer(Path(path).name.encode(), np.uint8) for path in paths)
+    source = np.array([path.encode() for path in paths])
+    dataset = assemble(imagenet_files.root(), source, hashes, train.names, test.names, image_size or entry.image_size)
+    notes = () if official else ("These are not the official files, so their runs are kept apart from ImageNet's.",)
+    return replace(dataset, fingerprint=imagenet_files.fingerprint(), notes=notes)

@@ -1,0 +1,78 @@
+"""Where ImageNet's files are, and which class each belongs to."""
+
+import csv
+import hashlib
+from pathlib import Path
+
+from smclib.data import layout
+from smclib.errors import SMCError
+from smclib.files import data_dir
+from smclib.registry import DATASETS
+
+
+def root() -> Path:
+    return data_dir() / "imagenet"
+
+
+def _images() -> Path:
+    kaggle = root() / "ILSVRC" / "Data" / "CLS-LOC"
+    return kaggle if kaggle.is_dir() else root()
+
+
+def is_present() -> bool:
+    return (_images() / "train").is_dir()
+
+
+def how_to_supply() -> str:
+    return (
+        f"Put ImageNet (ILSVRC2012) in {root()}, as train/CLASS/*.JPEG and val/, or as Kaggle's archive unpacks; "
+        "SMC_DATA_DIR moves that folder"
+    )
+
+
+def looks_official() -> bool:
+    """A quick look, for planning; loading checks the counts. With no files at all, the real thing is meant."""
+    if not is_present():
+        return True
+    classes = layout.contents(_images() / "train")[0]
+    return len(classes) == 1000 and len(layout.contents(classes[0])[1]) == 1300
+
+
+def fingerprint() -> str:
+    """The official set goes by its name and counts; a stand-in by its files, so that it never passes for it."""
+    if looks_official():
+        return DATASETS["imagenet"].fingerprint
+    files = [(Path(path), name) for split in listings() for path, name in zip(*split, strict=True)]
+    stamps = [(path.name, name, path.stat().st_size, path.stat().st_mtime_ns) for path, name in files]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
+
+
+def listings() -> tuple[layout.Listing, layout.Listing]:
+    train, val = _images() / "train", _images() / "val"
+    if not (train.is_dir() and val.is_dir()):
+        raise SMCError(f"ImageNet's train and val folders were not found. {how_to_supply()}")
+    folders, files = layout.contents(val)
+    return layout.by_class(train), layout.by_class(val) if folders else layout.Listing(files, _flat_labels(val, files))
+
+
+def _flat_labels(val: Path, files: list[str]) -> list[str]:
+    """The classes of a validation folder that has no class folders, from Kaggle's file or the official devkit."""
+    kaggle, devkit = root() / "LOC_val_solution.csv", root() / "ILSVRC2012_devkit_t12" / "data"
+    if kaggle.is_file():
+        rows = csv.reader(kaggle.read_text("utf-8-sig").splitlines())
+        labels = {row[0]: row[1].split(" ")[0] for row in rows if len(row) > 1}
+    elif devkit.is_dir():
+        from scipy.io import loadmat
+
+        # The devkit numbers the classes in an order of its own, not that of the folders.
+        names = {int(row[0]): str(row[1]) for row in loadmat(devkit / "meta.mat", squeeze_me=True)["synsets"]}
+        numbers = (devkit / "ILSVRC2012_validation_ground_truth.txt").read_text().split()
+        labels = {f"ILSVRC2012_val_{i:08d}": names[int(number)] for i, number in enumerate(numbers, start=1)}
+    else:
+        raise SMCError(
+            f"{val} has no class folders, so its labels are unknown. Put Kaggle's {kaggle.name}, or the unpacked "
+            f"official {devkit.parent.name}, in {root()}"
+        )
+    if unlabelled := [path for path in files if Path(path).stem not in labels]:
+        raise SMCError(f"{unlabelled[0]} has no label in {kaggle if kaggle.is_file() else devkit}")
+    return [labels[Path(path).stem] for path in files]

@@ -1,0 +1,22 @@
+"""How the library speaks to its user."""
+
+import difflib
+import sys
+from collections.abc import Iterable
+
+
+class SMCError(ValueError):
+    """A fault that the user can mend. The command line prints its message alone, with no traceback."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> SMCError:
+    """The error for a name that is not among `known`: it offers the nearest one, or lists them."""
+    names = list(known)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+    return SMCError(f"unknown {kind} {name!r}; {hint}")
+
+
+def say(message: str) -> None:
+    """Tell the user something. Standard output is kept for results."""
+    print(message, file=sys.stderr, flush=True)

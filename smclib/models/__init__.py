@@ -1,0 +1,43 @@
+"""Networks by name."""
+
+from torch import nn
+
+from smclib import registry
+from smclib.config import model_name
+from smclib.errors import SMCError
+
+
+def build_model(name: str, num_classes: int, dropout: float = 0.0) -> nn.Module:
+    """A freshly initialised classifier: one of ours, one of torchvision's, or `package.module:function`.
+
+    The user's function is called as `function(num_classes=...)`. `dropout` follows each pooling layer of ours.
+    """
+    name = model_name(name)
+    if name in registry.MODELS:
+        entry = registry.MODELS[name]
+        model = registry.load(entry.code)(*entry.arguments, num_classes=num_classes)
+    elif registry.is_own(name):
+        function = registry.load(name)
+        try:
+            model = function(num_classes=num_classes)
+        except Exception as error:
+            raise SMCError(f"{name}(num_classes={num_classes}) failed: {type(error).__name__}: {error}") from error
+        if not isinstance(model, nn.Module):
+            raise SMCError(f"{name} returned {type(model).__name__}, not a torch.nn.Module")
+    else:
+        from torchvision.models import get_model
+
+        # These two would otherwise return their auxiliary heads' logits as well.
+        single_head = {"aux_logits": False, "init_weights": True} if name in ("googlenet", "inception_v3") else {}
+        model = get_model(name, num_classes=num_classes, **single_head)
+    return _with_dropout(model, dropout) if dropout else model
+
+
+def _with_dropout(model: nn.Module, rate: float) -> nn.Module:
+    if not isinstance(model, nn.Sequential):
+        raise SMCError("dropout can be added only to the built-in CIFAR networks")
+    layers: list[nn.Module] = []
+    for layer in model:
+        pools = isinstance(layer, nn.MaxPool2d | nn.AvgPool2d | nn.AdaptiveAvgPool2d)
+        layers += [layer, nn.Dropout(rate)] if pools else [layer]
+    return nn.Sequential(*layers)

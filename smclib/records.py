@@ -1,0 +1,143 @@
+"""A run's identity, and the folder that stores its record. docs/records.md describes the format."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from smclib.config import RunConfig
+from smclib.errors import SMCError, say
+from smclib.files import resource, workspace, write_text, writing
+from smclib.registry import is_own, source_digest
+
+FORMAT = 1  # of records, checkpoints and kept models
+NUMERICS = 1  # raise it with any change that alters a run's result by more than rounding
+
+Record = dict[str, Any]
+_REQUIRED = {"id", "config", "status", "history", "test_accuracy", "best", "selected", "cost", "machine"}
+
+
+class DamagedError(SMCError):
+    """A stored file that is cut short or is not what its name says."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """A config, tied to the content of its data and of the user's own code."""
+
+    config: RunConfig
+    fingerprint: str
+
+    @cached_property
+    def id(self) -> str:
+        # A setting at its default is left out, so that adding a setting leaves every stored identity as it is.
+        fields = RunConfig.model_fields
+        settings = {key: value for key, value in self.config.settings().items() if value != fields[key].default}
+        code = [source_digest(name) for name in (self.config.model, self.config.method) if is_own(name)]
+        identity = json.dumps([settings | {"data": self.fingerprint}, code, NUMERICS], sort_keys=True)
+        return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+    def __str__(self) -> str:
+        config = self.config
+        return f"{config.label}, {config.model}, {Path(config.data).name}, seed {config.seed} ({self.id})"
+
+
+def check_format(stored: Any, source: object) -> None:
+    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
+        raise DamagedError(f"{source} is damaged: it has no format version")
+    if stored["format"] > FORMAT:
+        raise SMCError(f"{source} has format version {stored['format']}; this smclib reads {FORMAT}. Upgrade smclib")
+
+
+def parse(text: bytes, source: object) -> Record:
+    try:
+        record = from_json(text)
+    except ValueError as error:
+        raise DamagedError(f"{source} is damaged: {error}") from None
+    check_format(record, source)
+    if missing := _REQUIRED - record.keys():
+        raise DamagedError(f"{source} is damaged: it lacks {', '.join(sorted(missing))}")
+    return record
+
+
+def serialise(record: Record) -> str:
+    return json.dumps(record, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+def read_lines(path: Path) -> Iterator[Record]:
+    """The records in a results file, one a line."""
+    with path.open("rb") as file:
+        for number, line in enumerate(file, start=1):
+            if line.strip():
+                yield parse(line, f"{path}, line {number},")
+
+
+def results_file(profile: str) -> Path:
+    return resource("results", profile, "records.jsonl")
+
+
+class Store:
+    """The user's runs folder. Records in `published`, a results file, serve where the folder has none."""
+
+    def __init__(self, folder: Path | str | None = None, published: Path | None = None) -> None:
+        self.folder = Path(folder or workspace() / "runs").expanduser().resolve()
+        self._published = {r["id"]: r for r in read_lines(published)} if published and published.exists() else {}
+        self._reported: set[Path] = set()
+
+    def record_path(self, run: Run) -> Path:
+        return self.folder / "records" / f"{run.id}.json"
+
+    def checkpoint_path(self, run: Run) -> Path:
+        return self.folder / "checkpoints" / f"{run.id}.pt"
+
+    def model_path(self, run: Run) -> Path:
+        return self.folder / "models" / f"{run.id}.pt"
+
+    def read(self, path: Path) -> Record | None:
+        """The record at `path`. A damaged one counts as missing, so its run is trained again."""
+        try:
+            return parse(path.read_bytes(), path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except DamagedError as error:
+            if path not in self._reported:
+                self._reported.add(path)
+                say(f"{error}. Its run counts as missing.")
+            return None
+
+    def get(self, run: Run) -> Record | None:
+        return self.read(self.record_path(run)) or self._published.get(run.id)
+
+    def __iter__(self) -> Iterator[Record]:
+        return filter(None, map(self.read, sorted(self.folder.glob("records/*.json"))))
+
+    def put(self, run: Run, record: Record) -> None:
+        """Store the record; only then drop the checkpoint, and any half-written file that a kill left behind."""
+        write_text(self.record_path(run), serialise(record))
+        self.tidy(run)
+
+    def tidy(self, run: Run) -> None:
+        for leftover in [self.checkpoint_path(run), *self.folder.glob(f"checkpoints/.{run.id}.*.partial")]:
+            leftover.unlink(missing_ok=True)
+
+    @contextmanager
+    def claim(self, run: Run, wait: bool) -> Iterator[bool]:
+        """Hold the run's lock; yields False if another process has it. The system frees a dead process's lock."""
+        import filelock  # it imports asyncio, which `smc plan` should not wait for
+
+        lock = filelock.FileLock(self.folder / "locks" / f"{run.id}.lock")
+        with writing(Path(lock.lock_file)):
+            try:
+                lock.acquire(blocking=wait)
+            except filelock.Timeout:
+                pass
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()

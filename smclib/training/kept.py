@@ -1,0 +1,74 @@
+"""A trained model, kept with its classes and preprocessing."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from smclib.data import images
+from smclib.errors import SMCError
+from smclib.models import build_model
+from smclib.registry import is_own
+from smclib.training import tensor_files
+from smclib.training.augment import normalised
+from smclib.training.trainer import Trainer
+
+Picture = Image.Image | Path | str
+
+
+class Classifier(nn.Module):
+    """A trained network. Calling it gives logits; `predict` goes from pictures to class names."""
+
+    def __init__(self, network: nn.Module, facts: dict[str, Any]) -> None:
+        super().__init__()
+        self.network = network
+        self.classes: list[str] = facts["classes"]
+        self.image_size: int = facts["image_size"]
+        self.mean, self.std = facts["mean"], facts["std"]
+        self._crop = images.centre_crop if facts["photos"] else images.fit
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return self.network(batch)
+
+    def preprocess(self, picture: Picture) -> Tensor:
+        """A file or PIL image as the network saw its test images: (3, side, side)."""
+        if not isinstance(picture, Image.Image):
+            with images.opened(picture) as image:
+                return self.preprocess(image)
+        pixels = torch.tensor(self._crop(images.to_rgb(picture), self.image_size))
+        return normalised(pixels[None], self.mean, self.std)[0].contiguous()
+
+    @torch.no_grad()
+    def predict(self, *pictures: Picture) -> list[str]:
+        device, names = next(self.parameters()).device, []
+        for start in range(0, len(pictures), 64):
+            batch = torch.stack([self.preprocess(picture) for picture in pictures[start : start + 64]])
+            names += [self.classes[label] for label in self(batch.to(device)).argmax(dim=1).tolist()]
+        return names
+
+
+def save_model(path: Path, trainer: Trainer) -> None:
+    config, dataset = trainer.config, trainer.dataset
+    mean, std = map(list, dataset.normalisation)
+    facts = {"classes": list(dataset.classes), "image_size": dataset.image_size, "photos": dataset.is_photos}
+    network = {"model": config.model, "dropout": config.dropout, "weights": dict(trainer.model.state_dict())}
+    tensor_files.save(path, facts | network | {"mean": mean, "std": std})
+
+
+def load_model(path: Path | str, build: Callable[..., nn.Module] | None = None) -> Classifier:
+    """Load a model written by `smc train --keep`, in evaluation mode, on the CPU.
+
+    For a model of your own, pass its function as `build`: a file is never allowed to choose code to run.
+    """
+    stored = tensor_files.load(Path(path))
+    if "weights" not in stored:
+        raise SMCError(f"{path} is not a kept model; write one with `smc train --keep`")
+    if build is None and is_own(stored["model"]):
+        raise SMCError(f"{path} holds weights for {stored['model']}; pass that function as load_model(path, build=...)")
+    count = len(stored["classes"])
+    network = build(num_classes=count) if build else build_model(stored["model"], count, stored["dropout"])
+    network.load_state_dict(stored["weights"])
+    return Classifier(network, stored).eval()
