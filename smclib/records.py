@@ -3,11 +3,9 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from pydantic_core import from_json
 
@@ -27,25 +25,37 @@ class DamagedError(SMCError):
     """A stored file that is cut short or is not what its name says."""
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """A config, tied to the content of its data and of the user's own code."""
 
     config: RunConfig
     fingerprint: str
+    id: str
 
-    @cached_property
-    def id(self) -> str:
+    @classmethod
+    def of(cls, config: RunConfig, fingerprint: str) -> Self:
         # A setting at its default is left out, so that adding a setting leaves every stored identity as it is.
+        # Changing a default would make old identities mean something else, and so needs NUMERICS raised.
         fields = RunConfig.model_fields
-        settings = {key: value for key, value in self.config.settings().items() if value != fields[key].default}
-        code = [source_digest(name) for name in (self.config.model, self.config.method) if is_own(name)]
-        identity = json.dumps([settings | {"data": self.fingerprint}, code, NUMERICS], sort_keys=True)
-        return hashlib.sha256(identity.encode()).hexdigest()[:16]
+        settings = {key: value for key, value in config.settings().items() if value != fields[key].default}
+        code = [source_digest(name) for name in (config.model, config.method) if is_own(name)]
+        identity = json.dumps([settings | {"data": fingerprint}, code, NUMERICS], sort_keys=True)
+        return cls(config, fingerprint, hashlib.sha256(identity.encode()).hexdigest()[:16])
 
     def __str__(self) -> str:
         config = self.config
         return f"{config.label}, {config.model}, {Path(config.data).name}, seed {config.seed} ({self.id})"
+
+
+class Job(NamedTuple):
+    """A run, and how to carry it out. Nothing here but the run is part of its identity."""
+
+    run: Run
+    device: str | None = None
+    threads: int | None = None
+    fresh: bool = False  # train it even if it has a record
+    keep: bool = False  # store its weights too
+    wait: bool = True  # for another process that is training it
 
 
 def check_format(stored: Any, source: object) -> None:
@@ -117,12 +127,17 @@ class Store:
     def __iter__(self) -> Iterator[Record]:
         return filter(None, map(self.read, sorted(self.folder.glob("records/*.json"))))
 
-    def put(self, run: Run, record: Record) -> None:
-        """Store the record; only then drop the checkpoint, and any half-written file that a kill left behind."""
-        write_text(self.record_path(run), serialise(record))
-        self.tidy(run)
+    def is_done(self, job: Job) -> bool:
+        record = None if job.fresh else self.get(job.run)
+        if record is None:
+            return False
+        return not job.keep or record["status"] == "diverged" or self.model_path(job.run).exists()
 
-    def tidy(self, run: Run) -> None:
+    def put(self, job: Job, record: Record) -> None:
+        """Store the record; only then drop the checkpoint, and any half-written one that a kill left behind."""
+        run = job.run
+        if job.fresh or self.get(run) is None:  # or else it was trained again only for its weights
+            write_text(self.record_path(run), serialise(record))
         for leftover in [self.checkpoint_path(run), *self.folder.glob(f"checkpoints/.{run.id}.*.partial")]:
             leftover.unlink(missing_ok=True)
 
@@ -132,11 +147,8 @@ class Store:
         import filelock  # it imports asyncio, which `smc plan` should not wait for
 
         lock = filelock.FileLock(self.folder / "locks" / f"{run.id}.lock")
-        with writing(Path(lock.lock_file)):
-            try:
-                lock.acquire(blocking=wait)
-            except filelock.Timeout:
-                pass
+        with writing(Path(lock.lock_file)), suppress(filelock.Timeout):
+            lock.acquire(blocking=wait)
         try:
             yield lock.is_locked
         finally:

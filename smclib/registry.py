@@ -79,7 +79,7 @@ DATASETS = {
 def match(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` spells, whatever its case, hyphens, underscores and spaces."""
     ignored = str.maketrans("", "", "-_ ")
-    return next((key for key in known if key.translate(ignored) == name.lower().translate(ignored)), None)
+    return next((key for key in known if key.lower().translate(ignored) == name.lower().translate(ignored)), None)
 
 
 def is_own(name: str) -> bool:

@@ -55,4 +55,4 @@ def fingerprint(data: str, image_size: int | None) -> str:
 def identify(configs: Iterable[RunConfig]) -> list[Run]:
     """Tie each config to its data's content, reading each source of the user's own once."""
     known = lru_cache(maxsize=None)(fingerprint)
-    return [Run(config, known(config.data, config.image_size)) for config in configs]
+    return [Run.of(config, known(config.data, config.image_size)) for config in configs]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -13,24 +13,14 @@ from smclib.data.dataset import Dataset
 from smclib.errors import SMCError, say
 from smclib.files import check_writable, replacing
 from smclib.methods.base import Task
-from smclib.records import DamagedError, Record, Run, Store
+from smclib.records import DamagedError, Job, Record, Run, Store
+from smclib.registry import DATASETS
 from smclib.training import build, kept, machine, tensor_files
 from smclib.training.feed import batch_edges
 from smclib.training.trainer import Trainer
 
 MAX_LOST_SECONDS = 10.0  # a kill loses at most this, or one epoch if that is longer
 OnEpoch = Callable[[dict[str, Any]], None]
-
-
-class Job(NamedTuple):
-    """A run, and how to carry it out. Nothing here but the run is part of its identity."""
-
-    run: Run
-    device: str | None = None
-    threads: int | None = None
-    fresh: bool = False  # train it even if it has a record
-    keep: bool = False  # store its weights too
-    wait: bool = True  # for another process that is training it
 
 
 def train(
@@ -60,26 +50,17 @@ def train(
     return record
 
 
-def is_done(job: Job, store: Store) -> bool:
-    record = None if job.fresh else store.get(job.run)
-    return record is not None and (not job.keep or record["status"] == "diverged" or store.model_path(job.run).exists())
-
-
 def execute(job: Job, store: Store, on_epoch: OnEpoch | None = None, dataset: Dataset | None = None) -> str:
     """Make sure that the store has the job's record. Returns "trained", "reused", or "busy" if it would have to wait."""
-    if is_done(job, store):
+    if store.is_done(job):
         return "reused"
     with store.claim(job.run, job.wait) as claimed:
         if not claimed:
             return "busy"
-        if is_done(job, store):
+        if store.is_done(job):
             return "reused"
         check_writable(store.record_path(job.run).parent)
-        record = _train(job, store, on_epoch, dataset)
-        if job.fresh or store.get(job.run) is None:
-            store.put(job.run, record)
-        else:  # it was trained again only for its weights
-            store.tidy(job.run)
+        store.put(job, _train(job, store, on_epoch, dataset))
     return "trained"
 
 
@@ -109,8 +90,8 @@ def _train(job: Job, store: Store, on_epoch: OnEpoch | None, dataset: Dataset | 
     device = machine.find_device(config.device or job.device)
     if dataset is None:
         dataset = sources.load(config.data, config.image_size)
-    if Path(config.data).is_absolute() and dataset.fingerprint != run.fingerprint:
-        raise SMCError(f"the images in {config.data} changed after the runs were planned; start again")
+    if Run.of(config, run.fingerprint if config.data in DATASETS else dataset.fingerprint).id != run.id:
+        raise SMCError("its images, or its model's or method's file, changed after it was planned; start again")
     parts = splits.for_run(dataset, config)
     total_steps = config.epochs * (len(batch_edges(len(parts.train), config.batch_size)) - 1)
     chosen = machine.choose(config, device, job.threads, total_steps)

@@ -1,0 +1,60 @@
+"""What runs will cost, from stored measurements."""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from smclib.config import RunConfig
+from smclib.data import sources
+from smclib.files import resource
+from smclib.records import Run
+from smclib.registry import DATASETS
+
+
+@cache
+def speeds() -> dict[str, Any]:
+    """For each kind of device that the benchmark has run on: its hardware, and each model's speed under SMC-2."""
+    return json.loads(resource("params", "shared", "speeds.json").read_text())
+
+
+@cache
+def _sizes(data: str, image_size: int | None) -> tuple[int, int, int]:
+    if data in DATASETS:
+        return DATASETS[data].train_size, DATASETS[data].test_size, image_size or DATASETS[data].image_size
+    dataset = sources.load(data, image_size)
+    return len(dataset.train), len(dataset.test), dataset.image_size
+
+
+def seconds(config: RunConfig, kind: str = "cpu") -> float:
+    """The estimated time of a run on one core, or one GPU. A model that was never timed counts as VGG19-BN."""
+    measured = speeds()[kind]
+    model = measured["models"].get(config.model, measured["models"]["vgg19_bn"])
+    train, test, side = _sizes(config.data, config.image_size)
+    passes = (config.train_size or train) * config.passes + min(config.curve_size or test, config.test_size or test)
+    each = measured["cores"] / (4 * model["images_per_second"]) * (side / model["image_size"]) ** 2
+    return config.epochs * passes * each
+
+
+def duration(total: float) -> str:
+    for unit, size, least in (("days", 86400, 2), ("hours", 3600, 2), ("minutes", 60, 2)):
+        if total >= least * size:
+            return f"{total / size:,.0f} {unit}"
+    return f"{total:.0f} seconds"
+
+
+def estimate(runs: Iterable[Run]) -> dict[str, float]:
+    configs = [run.config for run in runs]
+    return {kind: round(sum(seconds(config, kind) for config in configs)) for kind in speeds()}
+
+
+def describe(runs: list[Run]) -> str:
+    units = {"cpu": "CPU core", "cuda": "GPU"}
+    parts = [
+        f"about {duration(total)} of one {units.get(kind, kind)} ({speeds()[kind]['hardware']})"
+        for kind, total in estimate(runs).items()
+    ]
+    text = f"Estimated cost: {', or '.join(parts)}."
+    if untimed := sorted({run.config.model for run in runs} - speeds()["cpu"]["models"].keys()):
+        text += f" {', '.join(untimed)} has not been timed, and is counted as vgg19_bn."
+    return text if "cuda" in speeds() else f"{text} No GPU has been timed yet."
