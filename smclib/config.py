@@ -105,11 +105,13 @@ class RunConfig(BaseModel):
         recipe |= DATASETS[given["data"]].recipe if given["data"] in DATASETS else {}
         recipe |= {"alpha": 1.0, "tau": 3.0} if given["method"] == "dlb" else {}
         try:
-            config = cls(**recipe | given)
+            config = cls.model_validate(recipe | given)
         except ValidationError as error:
             first = error.errors()[0]
             cause = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
-            raise SMCError(f"{first['loc'][0]} = {reprlib.repr(first['input'])}: {cause}" if first["loc"] else cause) from None
+            raise SMCError(
+                f"{first['loc'][0]} = {reprlib.repr(first['input'])}: {cause}" if first["loc"] else cause
+            ) from None
         return config.model_copy(update={"kl_weight": config.tau**2}) if config.kl_weight == "tau^2" else config
 
     @model_validator(mode="after")

@@ -11,9 +11,9 @@ class SMCError(ValueError):
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> SMCError:
     """The error for a name that is not among `known`: it offers the nearest one, or lists them."""
-    names = list(known)
+    names = {each.lower(): each for each in known}
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+    hint = f"did you mean {names[nearest[0]]!r}?" if nearest else f"choose from {', '.join(names.values())}"
     return SMCError(f"unknown {kind} {name!r}; {hint}")
 
 

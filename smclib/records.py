@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from smclib.config import RunConfig
 from smclib.errors import SMCError, say
-from smclib.files import resource, workspace, write_text, writing
+from smclib.files import BUNDLED, workspace, write_text, writing
 from smclib.registry import is_own, source_digest
 
 FORMAT = 1  # of records, checkpoints and kept models
@@ -89,7 +89,9 @@ def read_lines(path: Path) -> Iterator[Record]:
 
 
 def results_file(profile: str) -> Path:
-    return resource("results", profile, "records.jsonl")
+    """The profile's published records: those exported here, or else those that came bundled."""
+    here, bundled = (root / "results" / profile / "records.jsonl" for root in (workspace(), BUNDLED))
+    return here if here.exists() else bundled
 
 
 class Store:
@@ -97,7 +99,7 @@ class Store:
 
     def __init__(self, folder: Path | str | None = None, published: Path | None = None) -> None:
         self.folder = Path(folder or workspace() / "runs").expanduser().resolve()
-        self._published = {r["id"]: r for r in read_lines(published)} if published and published.exists() else {}
+        self.published = {r["id"]: r for r in read_lines(published)} if published and published.exists() else {}
         self._reported: set[Path] = set()
 
     def record_path(self, run: Run) -> Path:
@@ -122,7 +124,7 @@ class Store:
             return None
 
     def get(self, run: Run) -> Record | None:
-        return self.read(self.record_path(run)) or self._published.get(run.id)
+        return self.read(self.record_path(run)) or self.published.get(run.id)
 
     def __iter__(self) -> Iterator[Record]:
         return filter(None, map(self.read, sorted(self.folder.glob("records/*.json"))))

@@ -41,16 +41,17 @@ class DataEntry(NamedTuple):
 
 
 _SMC = ("alpha", "tau", "channels", "views", "teacher", "kl_weight")
+_SOFTTARGET = ("beta", "gamma", "burn_in", "hold")
 METHODS = {
     "vanilla": MethodEntry("smclib.methods.base:Method", "Vanilla"),
     "lsr": MethodEntry("smclib.methods.lsr:LabelSmoothing", "LSR", ("smoothing",)),
     "dlb": MethodEntry("smclib.methods.dlb:DLB", "DLB", ("alpha", "tau"), passes=6),
     "sam": MethodEntry("smclib.methods.base:Method", "SAM"),
     "smc": MethodEntry("smclib.methods.smc_variants:SMCMethod", "SMC", _SMC),
-    "softtarget": MethodEntry("smclib.methods.softtarget:SoftTarget", "SoftTarget", ("beta", "gamma", "burn_in", "hold")),
+    "softtarget": MethodEntry("smclib.methods.softtarget:SoftTarget", "SoftTarget", _SOFTTARGET),
     "mixup": MethodEntry("smclib.methods.mixup:Mixup", "Mixup", ("mixup_alpha",)),
     "elr": MethodEntry("smclib.methods.elr:ELR", "ELR", ("elr_beta", "elr_weight")),
-}  # fmt: skip
+}
 
 MODELS = {
     "vgg19_bn": ModelEntry("smclib.models.vgg:vgg", "VGG19-BN", ("vgg19",), megabytes=1000),

@@ -27,7 +27,9 @@ def view(pixels, draws, **settings):
 
 
 def crop_and_flip(image, draw, flip=True):
-    image = TF.crop(TF.pad(image.permute(2, 0, 1), [4]), int(draw[augment.TOP] * 9), int(draw[augment.LEFT] * 9), 32, 32)
+    image = TF.crop(
+        TF.pad(image.permute(2, 0, 1), [4]), int(draw[augment.TOP] * 9), int(draw[augment.LEFT] * 9), 32, 32
+    )
     return TF.horizontal_flip(image) if flip and draw[augment.FLIP] < 0.5 else image
 
 
@@ -67,7 +69,13 @@ def test_autoaugment_gives_each_image_what_torchvision_gives_it_alone():
         number, uniforms = int(draw[augment.POLICY] * 25), []
         for stage, (name, probability, _) in enumerate(reference._policies[number]):
             uniforms.append(draw[augment.APPLY + stage])
-            if uniforms[-1] < probability and name not in ("Posterize", "Solarize", "AutoContrast", "Equalize", "Invert"):
+            if uniforms[-1] < probability and name not in (
+                "Posterize",
+                "Solarize",
+                "AutoContrast",
+                "Equalize",
+                "Invert",
+            ):
                 uniforms.append(draw[augment.SIGN + stage])
         with mock.patch("torch.randint", return_value=number), mock.patch("torch.rand", side_effect=uniforms):
             expected = reference(crop_and_flip(image, draw))

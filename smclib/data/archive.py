@@ -44,6 +44,7 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
                 if key.lower() not in _KEYS and key.lower().startswith(("x", "y", "test")):
                     raise unknown("array", key, _KEYS)
             arrays = {key.lower(): np.asarray(archive[key]) for key in archive if key.lower() in _KEYS}
+        arrays |= {key: np.strings.decode(array) for key, array in arrays.items() if array.dtype.kind == "S"}
     except SMCError:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -86,8 +87,8 @@ def _labels(split: str, y: np.ndarray, count: int) -> np.ndarray:
         y = y.argmax(axis=1)
     if y.shape not in ((count,), (count, 1)):
         raise SMCError(f"y_{split} has shape {y.shape}, but x_{split} holds {count} images; it needs one label each")
-    if y.dtype.kind in "SU":
-        return np.strings.decode(y.ravel(), errors="replace") if y.dtype.kind == "S" else y.ravel()
+    if y.dtype.kind == "U":
+        return y.ravel()
     if y.dtype.kind not in "buif" or not (np.isfinite(y) & (y == np.round(y.astype(float)))).all():
         raise SMCError(f"y_{split} needs whole numbers or class names")
     return y.ravel().astype(np.int64)

@@ -1,4 +1,4 @@
-"""Finding CIFAR-10 and CIFAR-100 (Krizhevsky, Nair and Hinton): in the data folder, a torchvision copy, or a download."""
+"""Finding CIFAR-10 and CIFAR-100 (Krizhevsky, Nair and Hinton): in the data folder, in torchvision's, or online."""
 
 import io
 import os

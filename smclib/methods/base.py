@@ -14,7 +14,7 @@ Predict = Callable[[], Iterator[Tensor]]  # the model's logits on the unaugmente
 class Batch(NamedTuple):
     view: Tensor  # channel A: (batch, 3, side, side), normalised
     labels: Tensor
-    index: Tensor  # each image's position in the training set
+    rows: Tensor  # each image's position in the training set
     others: tuple[Tensor, ...] = ()  # the other channels' views of this batch
     ahead: tuple[Tensor, ...] = ()  # the other channels' views of the next batch
 

@@ -16,7 +16,7 @@ class ELR(Method):
         """The clamped predictions, and the batch's targets with those predictions averaged in."""
         predictions = logits.softmax(dim=1).clamp(1e-4, 1 - 1e-4)
         latest = F.normalize(predictions.detach(), p=1, dim=1)
-        return predictions, self.beta * self.targets[batch.index] + (1 - self.beta) * latest
+        return predictions, self.beta * self.targets[batch.rows] + (1 - self.beta) * latest
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         loss, logits = super().loss(batch)
@@ -24,4 +24,4 @@ class ELR(Method):
         return loss + self.weight * (1 - (targets * predictions).sum(dim=1)).log().mean(), logits
 
     def advance(self, batch: Batch, logits: Tensor) -> None:
-        self.targets.index_copy_(0, batch.index, self._updated(batch, logits)[1])
+        self.targets.index_copy_(0, batch.rows, self._updated(batch, logits)[1])

@@ -26,5 +26,5 @@ class SoftTarget(Method):
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         logits = self.logits(batch.view)
         # Cross-entropy is linear in its target, so this is the loss on gamma * H + (1 - gamma) * one-hot.
-        soft, hard = F.cross_entropy(logits, self.average[batch.index]), F.cross_entropy(logits, batch.labels)
+        soft, hard = F.cross_entropy(logits, self.average[batch.rows]), F.cross_entropy(logits, batch.labels)
         return self.share * soft + (1 - self.share) * hard, logits

@@ -83,7 +83,10 @@ def _drive(ray: Any, waiting: deque[Job], store: Store, listener: Listener, clea
                 listener(job, {"outcome": "reused"})
             else:
                 sized = task.options(num_cpus=config.threads or threads)
-                running[sized.remote(job._replace(threads=threads), shipped[config.data, config.image_size])] = job, lock
+                running[sized.remote(job._replace(threads=threads), shipped[config.data, config.image_size])] = (
+                    job,
+                    lock,
+                )
                 room -= 1
                 continue
             lock.close()

@@ -152,7 +152,9 @@ class Profile:
             arm = match(name, self._arms) if isinstance(name, str) else None
             if arm is None:
                 raise unknown("arm", name if isinstance(name, str) else "[...]", self._arms)
-            axes = {key: value if isinstance(value, list) else [value] for key, value in (base | self._arms[arm]).items()}
+            axes = {
+                key: value if isinstance(value, list) else [value] for key, value in (base | self._arms[arm]).items()
+            }
             for key, values in axes.items():
                 if not values or any(isinstance(value, list | dict) and key != "options" for value in values):
                     raise SMCError(f"{key} takes one value, or a list of at least one")

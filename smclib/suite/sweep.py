@@ -106,7 +106,9 @@ class _Progress:
 
         # With disable=None the bar shows only on a terminal, so logs and saved notebooks hold none.
         layout = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]"
-        self._bar = tqdm(total=sum(self._weights.values()) * 1.0001, bar_format=layout, disable=None, leave=False, delay=1)
+        self._bar = tqdm(
+            total=sum(self._weights.values()) * 1.0001, bar_format=layout, disable=None, leave=False, delay=1
+        )
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -15,7 +15,9 @@ from smclib.config import RunConfig
 TOP, LEFT, FLIP, CUT_Y, CUT_X, POLICY, APPLY, SIGN, DRAWS = 0, 1, 2, 3, 4, 5, 6, 8, 10
 
 
-def augmented(pixels: Tensor, draws: np.ndarray, config: RunConfig, mean: Sequence[float], std: Sequence[float]) -> Tensor:
+def augmented(
+    pixels: Tensor, draws: np.ndarray, config: RunConfig, mean: Sequence[float], std: Sequence[float]
+) -> Tensor:
     """One view of each image: uint8 (n, side, side, 3) in, normalised float (n, 3, side, side) out."""
     uniform = torch.from_numpy(draws).to(pixels.device)
     if config.augment != "none":

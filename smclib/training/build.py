@@ -26,7 +26,7 @@ def model_for(config: RunConfig, dataset: Dataset) -> tuple[nn.Module, torch.mem
     for layout in (torch.channels_last, torch.contiguous_format):  # a model that calls .view() needs the second
         try:
             with torch.no_grad():
-                model.to(memory_format=layout).eval()  # type: ignore[call-overload]
+                model.to(memory_format=layout).eval()
                 output = model(torch.zeros(2, 3, side, side).contiguous(memory_format=layout))
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -55,14 +55,11 @@ class Stepper:
 
     def _regular(self, batch: Batch) -> None:
         if self.replay is None:
-            with self._compiler():
+            with self.step.machine.compiler(on=True):
                 self.step(batch)
         else:
             torch._foreach_copy_(tree_leaves(self._inputs), tree_leaves(batch))
             self.replay()
-
-    def _compiler(self) -> "torch.compiler.set_stance | nullcontext[None]":
-        return torch.compiler.set_stance("default") if self.step.machine.compiled else nullcontext()
 
     def _prepare(self, batch: Batch) -> None:
         started = time.perf_counter()
@@ -82,7 +79,7 @@ class Stepper:
         """Capture the step, and raise unless replaying it does what running it does."""
         assert self._inputs is not None
         expected, again = self._trial(batch), self._trial(batch)
-        with self._undone(), self._compiler():
+        with self._undone(), self.step.machine.compiler(on=True):
             self.replay = capture(self.step, self._inputs)
         for kind, change in self._trial(batch).items():
             # GPU kernels may add in any order, so two eager trials show how much difference means nothing.
@@ -96,7 +93,9 @@ class Stepper:
             for k in range(1, PROOF_STEPS + 1):
                 self.step.lr.fill_(1e-3 * k)
                 self.step.method.start_step(self.step.method.task.total_steps * k // (PROOF_STEPS + 1))
-                self._regular(Batch(*(tree_map(lambda t, by=k + i: t.roll(by, 0), part) for i, part in enumerate(batch))))
+                self._regular(
+                    Batch(*(tree_map(lambda t, by=k + i: t.roll(by, 0), part) for i, part in enumerate(batch)))
+                )
             changes = defaultdict(list)
             for (kind, tensor), before in zip(self.step.tensors(), saved, strict=True):
                 changes[kind].append((tensor - before).flatten().float())

@@ -5,7 +5,7 @@ import platform
 import re
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,10 @@ class Machine(NamedTuple):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16", cache_enabled=False)
 
+    def compiler(self, on: bool) -> Any:
+        """Each new shape would be compiled anew, so the compiler is on only within regular steps."""
+        return torch.compiler.set_stance("default" if on else "force_eager") if self.compiled else nullcontext()
+
     def describe(self) -> dict[str, Any]:
         return {**self._asdict(), "device": self.device.type, "hardware": hardware(self.device)}
 
@@ -39,7 +43,7 @@ def find_device(name: str | None) -> torch.device:
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.zeros(1, device=name.lower()).cpu().new_empty(0, device=name.lower()).device
+        return torch.ones(1, device=name.lower()).nonzero().device  # only a working device can say what is zero
     except (RuntimeError, AssertionError, ImportError) as error:
         raise SMCError(f"the device {name!r} cannot be used here: {str(error).splitlines()[0][:200]}") from None
 
@@ -68,7 +72,10 @@ def configured(machine: Machine) -> Iterator[None]:
     torch.set_num_threads(machine.threads)
     torch.backends.cudnn.benchmark = True
     try:
-        with torch.random.fork_rng([machine.device] if on_gpu else []), torch.cuda.device(machine.device if on_gpu else -1):
+        with (
+            torch.random.fork_rng([machine.device] if on_gpu else []),
+            torch.cuda.device(machine.device if on_gpu else -1),
+        ):
             yield
     finally:
         torch.set_num_threads(threads)

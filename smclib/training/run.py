@@ -29,19 +29,28 @@ def train(
     keep: Path | str | None = None,
     fresh: bool = False,
     on: str | None = None,
-    on_epoch: OnEpoch | None = None,
+    verbose: bool = False,
     **settings: Any,
 ) -> Record:
     """Train one run with the given settings, unless `runs` already holds it, and return its record.
 
-    `keep` is a file for the trained model, and `on` the device, if not the best one present.
+    `keep` is a file for the trained model, and `on` the device, if not the best one present. With `verbose`
+    it describes the data and each epoch on standard error.
     """
     (run,), store = sources.identify([RunConfig.of(**settings)]), Store(runs)
     if keep is not None:
         check_writable(Path(keep).parent)
         if Path(keep).is_dir():
             raise SMCError(f"{keep} is a folder; name a file for the kept model")
-    execute(Job(run, on, fresh=fresh, keep=keep is not None), store, on_epoch)
+    job, dataset = Job(run, on, fresh=fresh, keep=keep is not None), None
+    if verbose and not store.is_done(job):
+        device = machine.find_device(run.config.device or on)
+        dataset = sources.load(run.config.data, run.config.image_size)
+        say(f"{dataset.describe()}\nTraining {run} on {device} ({machine.hardware(device)}).")
+    outcome = execute(job, store, _say_epoch if verbose else None, dataset)
+    if verbose:
+        trained = int(outcome == "trained")
+        say(f"Reused {1 - trained} runs and trained {trained}. The record is {store.record_path(run)}")
     record = store.get(run)
     assert record is not None
     if keep is not None and record["status"] == "finished":
@@ -50,8 +59,13 @@ def train(
     return record
 
 
+def _say_epoch(entry: dict[str, Any]) -> None:
+    measures = (f"{key.replace('_', ' ')} {value:.2f}" for key, value in entry.items() if isinstance(value, float))
+    say(f"Epoch {entry['epoch']}: {', '.join(measures)}")
+
+
 def execute(job: Job, store: Store, on_epoch: OnEpoch | None = None, dataset: Dataset | None = None) -> str:
-    """Make sure that the store has the job's record. Returns "trained", "reused", or "busy" if it would have to wait."""
+    """See that the store has the job's record. Returns "trained", "reused", or "busy" if it would have to wait."""
     if store.is_done(job):
         return "reused"
     with store.claim(job.run, job.wait) as claimed:

@@ -48,7 +48,7 @@ class Step:
         used = [(p, p.grad, m) for p, m in zip(self.parameters, self.momenta, strict=True) if p.grad is not None]
         parameters, gradients, momenta = map(list, zip(*used, strict=True))
         sgd(
-            parameters, gradients, momenta, fused=True, lr=self.lr, momentum=self.config.momentum,  # type: ignore[arg-type]
+            parameters, gradients, momenta, fused=True, lr=self.lr, momentum=self.config.momentum,
             weight_decay=self.config.weight_decay, dampening=0, nesterov=False, maximize=False,
         )  # fmt: skip
         for parameter in parameters:

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -63,7 +63,7 @@ class Trainer:
 
     def epoch(self) -> dict[str, Any]:
         """Train one more epoch, and return its entry in the history."""
-        with self._eager():
+        with self.machine.compiler(on=False):
             with self.timed("train"):
                 entry = self._train(len(self.history))
             with self.timed("evaluation"):
@@ -111,10 +111,6 @@ class Trainer:
     def _scores(self, split: Split) -> Scores:
         return Scores.of(self._logits(split), split.labels)
 
-    def _eager(self) -> Any:
-        """Each new shape would be compiled anew, so only the stepper switches the compiler on."""
-        return torch.compiler.set_stance("force_eager") if self.machine.compiled else nullcontext()
-
     @contextmanager
     def timed(self, part: str) -> Iterator[None]:
         started, prepared = time.perf_counter(), self.stepper.preparation_seconds
@@ -126,7 +122,7 @@ class Trainer:
         """The run's record. This leaves the model at its best validation epoch, if it has a validation split."""
         results: dict[str, Any] = dict.fromkeys(("test_accuracy", "test_loss", "calibration_error", "best", "selected"))
         if not self.diverged:
-            with self._eager(), self.timed("evaluation"):
+            with self.machine.compiler(on=False), self.timed("evaluation"):
                 results |= self._results()
         splits = self.splits
         return {

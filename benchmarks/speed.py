@@ -1,0 +1,180 @@
+"""Time the suite beside both baselines, on whatever device is present.
+
+    python benchmarks/speed.py [--models resnet8 ...] [--gpu-tests] [--out FILE]
+
+Each measurement runs in a process of its own, and is added to the output file as soon as it is made. It needs only the
+training core's dependencies, and no data: the images are random pixels of CIFAR-100's shape.
+"""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+import smclib  # noqa: E402
+from smclib.training import machine  # noqa: E402
+
+PAPER = ["resnet8", "vgg19_bn", "resnet56", "resnet110", "preresnet110", "wrn28_10", "densenet100_12"]
+OTHERS = ["resnet20", "small_vgg", "tiny_vgg", "alexnet"]  # timed for `smc plan`, with no baselines
+METHODS = ["vanilla", "lsr", "dlb", "sam", "smc-3", "smc+sam", "softtarget", "mixup", "elr"]
+SECONDS = 4  # the least that a measurement should last
+Row = dict[str, Any]
+
+
+def random_images(count: int, side: int) -> dict[str, Any]:
+    pixels, labels = (
+        np.random.default_rng(0).integers(256, size=(count, side, side, 3), dtype=np.uint8),
+        np.arange(count),
+    )
+    return {"x_train": pixels, "y_train": labels % 100, "x_test": pixels[:128], "y_test": labels[:128] % 100}
+
+
+def now(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
+
+
+def time_baseline(case: Row, device: torch.device) -> Row:
+    import baselines
+
+    model = smclib.build_model(case["model"], 100)
+    steps = getattr(baselines, case["loop"])(model, random_images(2048, 32), case["augment"], device, case["precision"])
+    next(steps)
+    started = now(device)
+    for _ in range(20):  # until the loaders' head start is used up, or it is plain that it cannot matter
+        if now(device) - started > 2 or 3 * SECONDS * case["limit"] < 8 * case["flops"] * 128:
+            break
+        next(steps)
+    started, count = now(device), 0
+    while count < 2 or time.perf_counter() - started < SECONDS:
+        next(steps)
+        count += 1
+    return {"images_per_second": count * baselines.BATCH / (now(device) - started)}
+
+
+def time_suite(case: Row, device: torch.device) -> Row:
+    """Whole epochs through `smclib.train`, after a short run has warmed the process as the baselines' first steps do."""
+    on_gpu, side = device.type == "cuda", case["image_size"]
+    settings = {key: case[key] for key in ("model", "method", "augment", "precision", "compile")}
+    with tempfile.TemporaryDirectory() as folder:
+
+        def run(batches: int, epochs: int) -> Row:
+            np.savez(f"{folder}/images.npz", **random_images(128 * batches, side))
+            options = {"data": f"{folder}/images.npz", "image_size": side, "epochs": epochs, "lr": 0.01, **settings}
+            record = smclib.train(runs=folder, fresh=True, on=str(device), **options)
+            assert record["status"] == "finished"
+            return record["cost"] | {"graph": record["machine"]["graph"], "images": 128 * batches * epochs}
+
+        cold = run(4 if on_gpu or case["compile"] else 1, 1)
+        steps = max(2, round(SECONDS * 0.4 * case["limit"] / (4 * 128 * case["flops"])))
+        epochs = 6 if case["method"] == "softtarget" else 2 if steps > 8 else 1  # long enough to refresh its targets
+        batches = min(max(steps // epochs, 40 if on_gpu or case["compile"] else 2), 390 if on_gpu else 100)
+        cost = run(min(batches, 2**28 // (128 * side**2)), epochs)
+    return {
+        "images_per_second": cost["images"] / (cost["train_seconds"] + cost["checkpoint_seconds"]),
+        "evaluation_images_per_second": 128 * (epochs + 1) / cost["evaluation_seconds"],
+        "startup_seconds": cold["startup_seconds"],
+        "compilation_seconds": cold["compilation_seconds"],
+        "passes": cost["passes"] / epochs,
+        "graph": cost["graph"],
+    }
+
+
+def measure(case: Row, device: torch.device) -> Row:
+    row = (time_suite if case["loop"] == "suite" else time_baseline)(case, device)
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return case | row | {"peak_megabytes": (torch.cuda.max_memory_allocated() if device.type == "cuda" else host) >> 20}
+
+
+def limit(device: torch.device, precision: str) -> float:
+    """The machine's FLOP/s on one large convolution."""
+    options: Row = {"device": device, "dtype": getattr(torch, precision), "memory_format": torch.channels_last}
+    count = 512 if device.type == "cuda" else 32
+    images, weights = torch.randn(count, 256, 32, 32).to(**options), torch.randn(256, 256, 3, 3).to(**options)
+    times = []
+    for _ in range(8):
+        started = now(device)
+        torch.conv2d(images, weights, padding=1)
+        times.append(now(device) - started)
+    return 2 * images.numel() * 256 * 9 / min(times)
+
+
+def forward_flops(model: str, side: int) -> int:
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        smclib.build_model(model, 100).eval()(torch.zeros(1, 3, side, side))
+    return counter.get_total_flops()
+
+
+def cases(models: list[str], device: torch.device, compiled: str) -> Iterator[Row]:
+    best = "bfloat16" if machine.has_bfloat16(device) else "float32"
+    limits = {precision: limit(device, precision) for precision in {best, "float32"}}
+
+    def case(model: str, loop: str = "suite", precision: str = best, **changes: Any) -> Row:
+        side = 224 if model == "alexnet" else 32
+        facts = {"image_size": side, "flops": forward_flops(model, side), "limit": limits[precision]}
+        usual = {"method": "smc", "augment": "standard", "compile": False}
+        return {"model": model, "loop": loop, "precision": precision, **usual, **changes, **facts}
+
+    for model in models:
+        yield case(model)
+        if model in PAPER:
+            yield from (case(model, "released", "float32"), case(model, "careful"))
+            if device.type == "cpu" and best != "float32":
+                yield case(model, precision="float32")
+    if "resnet8" in models:
+        yield from (case("resnet8", method=method) for method in METHODS)
+        for augment in ("cutout", "autoaugment"):
+            for loop, precision in (("suite", best), ("released", "float32"), ("careful", best)):
+                yield case("resnet8", loop, precision, augment=augment)
+    if compiled in models:
+        yield case(compiled, compile=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--models", nargs="+", default=PAPER + OTHERS, choices=PAPER + OTHERS)
+    parser.add_argument("--compile", default="resnet8", metavar="MODEL", help="the one model to time compiled too")
+    parser.add_argument("--device")
+    parser.add_argument("--gpu-tests", action="store_true", help="run the GPU tests first (needs pytest)")
+    parser.add_argument("--minutes", type=float, help="start no measurement after this long")
+    parser.add_argument("--out", type=Path, help="default: benchmarks/results/DEVICE.jsonl")
+    arguments, started = parser.parse_args(), time.monotonic()
+    device = machine.find_device(arguments.device)
+    out = arguments.out or ROOT / "benchmarks" / "results" / f"{device.type}.jsonl"
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if arguments.gpu_tests:
+        with out.with_suffix(".tests.txt").open("w") as log:
+            tests = ["-m", "gpu", "--noconftest", "--verbose", "tests/test_graph.py"]
+            subprocess.run([sys.executable, "-m", "pytest", *tests], cwd=ROOT, stdout=log, stderr=log)
+    setting = {"device": device.type, "hardware": machine.hardware(device), "threads": torch.get_num_threads()}
+    context = multiprocessing.get_context("forkserver")  # a clean process each time, without importing torch again
+    context.set_forkserver_preload(["torch", "torchvision"])
+    with out.open("w", buffering=1) as file:
+        for case in cases(arguments.models, device, arguments.compile):
+            if arguments.minutes and time.monotonic() - started > 60 * arguments.minutes:
+                break
+            with ProcessPoolExecutor(1, context, multiprocessing.set_start_method, ("fork", True)) as pool:
+                row = pool.submit(measure, case, device).result()
+            print(json.dumps(row | setting | {"torch": torch.__version__}), file=file)
+            names = (row[key] for key in ("model", "loop", "precision", "method", "augment"))
+            print(*names, "compiled" * row["compile"], f"{row['images_per_second']:,.1f} images/s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

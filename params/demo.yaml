@@ -1,0 +1,25 @@
+summary: Every experiment in miniature, offline, on the embedded Fashion-MNIST sample.
+
+# Two sizes of the sample stand in for the two CIFARs: the smaller for CIFAR-100, which has fewer images a class.
+defaults: {model: tiny_vgg, image_size: 14, epochs: 60, batch_size: 64, curve_size: 300, seed: [0, 1]}
+datasets:
+  cifar100: {data: fashion-sample, train_size: 500, tau: 1.5, cutout: 0.25}
+  cifar10: {data: fashion-sample, train_size: 1000, colabels: true}
+  imagenet: {data: fashion-sample, epochs: 12, schedule: step}
+
+experiments:
+  table1: {data: cifar100, arms: [Vanilla, LSR, DLB, SAM, SMC-2, SMC-2 (shared views)]}
+  table2: {data: cifar10, arms: [Vanilla, LSR, DLB, SAM, SMC-2]}
+  figure3: {data: imagenet, arms: [Vanilla, SMC-2]}
+  table3: {data: cifar100, arms: [Vanilla, SMC-2, Cutout, Cutout + SMC-2, AutoAugment, AutoAugment + SMC-2]}
+  figure4: {data: cifar100, arms: [Vanilla, SMC-2], seed: 0, val_fraction: 0.1, sweep: {label_noise: [0.1, 0.2, 0.3, 0.4]}}
+  figure5: {data: cifar10, arms: [Vanilla, SMC-2], seed: 0, val_fraction: 0.1, sweep: {label_noise: [0.1, 0.2, 0.3, 0.4]}}
+  figure6a: {data: cifar100, arms: [SMC-2], seed: 0, tau: 5, sweep: {alpha: [0.1, 0.3, 0.5, 0.7, 0.9]}}
+  figure6b: {data: cifar100, arms: [SMC-2, SMC-2 (KL × τ²)], seed: 0, sweep: {tau: [1, 2, 5, 10]}}
+  table4: {data: cifar100, arms: [Vanilla, SMC-2, SMC-3, SMC-3 (KL averaged)]}
+  ablation: {data: cifar10, seed: 0, label_noise: 0.4, val_fraction: 0.1, arms: [Vanilla, Shrinking weight only, SMC-2 (shared views), SMC-2 (same step), SMC-2]}
+  rivals: {data: cifar10, seed: 0, label_noise: 0.4, val_fraction: 0.1, arms: [Vanilla, Vanilla (equal compute), Mixup, ELR, SoftTarget, SMC-2, SMC-2 + SAM]}
+  softtarget:
+    - {data: cifar10, arms: [Vanilla, Dropout, SoftTarget, SMC-2]}
+    - {data: cifar10, seed: 0, label_noise: 0.4, val_fraction: 0.1, arms: [Vanilla, SoftTarget, SMC-2]}
+  softtarget_sweep: {data: cifar10, arms: [SoftTarget], seed: 0, sweep: {beta: [0.7, 0.9], gamma: [0.5, 0.8]}}

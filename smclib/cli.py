@@ -1,0 +1,201 @@
+"""The `smc` command. Each subcommand imports what it needs, so help and plans come at once."""
+
+import json
+import os
+import signal
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from smclib.errors import SMCError, say
+from smclib.files import is_workspace, workspace
+
+if TYPE_CHECKING:
+    from smclib.records import Store
+    from smclib.suite.profile import Profile
+
+app = typer.Typer(
+    help="Self-discipline on multiple channels: reproduce its paper, or try it on your own images.",
+    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False,
+)  # fmt: skip
+
+ProfileName = Annotated[str, Argument(help="smoke, demo, small, paper, or a YAML file of your own.")]
+Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")]
+Runs = Annotated[Path | None, Option(help="The folder of records and checkpoints.  [default: runs]")]
+Out = Annotated[Path | None, Option(help="The folder for figures, tables and report.html.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, mps...  [default: CUDA if present, else the CPU]")]
+Workers = Annotated[int | None, Option(min=1, help="Runs at a time.  [default: one for each GPU, or for each core]")]
+Model = Annotated[str | None, Option(help="A built-in or torchvision name, or package.module:function.")]
+Epochs = Annotated[int | None, Option(help="How many epochs to train for.")]
+Fresh = Annotated[bool, Option("--fresh", help="Train again, whatever records exist.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before starting more than a day's work.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, alone, on standard output.")]
+
+
+def _settings(sets: list[str] | None, **flags: Any) -> dict[str, Any]:
+    from smclib.suite.profile import parse_overrides
+
+    return parse_overrides([*(sets or ()), *(f"{key}={value}" for key, value in flags.items() if value is not None)])
+
+
+def _open(name: str, sets: list[str] | None, runs: Path | None) -> tuple["Profile", "Store"]:
+    from smclib.records import Store, results_file
+    from smclib.suite.profile import Profile
+
+    profile = Profile(name, _settings(sets))
+    return profile, Store(runs, results_file(profile.name))
+
+
+@app.command()
+def reproduce(
+    profile: ProfileName = "demo",
+    only: Annotated[list[str] | None, Option(help="Make only this, such as figure4; may be repeated.")] = None,
+    sets: Sets = None,
+    out: Out = None,
+    runs: Runs = None,
+    fresh: Fresh = False,
+    no_train: Annotated[bool, Option("--no-train", help="Draw what has records, and mark the rest.")] = False,
+    device: Device = None,
+    workers: Workers = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster.")] = None,
+    yes: Yes = False,
+) -> None:
+    """Train a profile's runs, and draw its figures and tables."""
+    from smclib.suite.reproduce import reproduce
+
+    if fresh and no_train:
+        raise SMCError("--fresh trains everything and --no-train nothing; choose one")
+    chosen, store = _open(profile, sets, runs)
+    folder = (out or workspace() / "figures" / chosen.name).resolve()
+    how = {"yes": yes, "fresh": fresh, "device": device, "workers": workers, "ray": ray}
+    report = reproduce(chosen, store, folder, only or (), not no_train, **how)
+    print(f"Wrote the figures and tables, and {report}")
+
+
+@app.command()
+def plan(profile: ProfileName = "demo", sets: Sets = None, runs: Runs = None, as_json: Json = False) -> None:
+    """Count a profile's runs, and estimate their cost."""
+    from smclib.suite import cost
+    from smclib.suite.profile import distinct
+
+    chosen, store = _open(profile, sets, runs)
+    planned = distinct(chosen.cells)
+    missing = [run for run in planned if store.get(run) is None]
+    counts = {"total": len(planned), "done": len(planned) - len(missing), "missing": len(missing)}
+    if as_json:
+        configs = [run.config.settings() for run in planned]
+        print(json.dumps({"profile": chosen.name, **counts, "seconds": cost.estimate(missing), "runs": configs}))
+        return
+    print(f"{chosen.name}: {chosen.summary}\n\n{'Experiment':20}{'Runs':>6}{'Missing':>9}")
+    lacking = {run.id for run in missing}
+    for experiment in dict.fromkeys(cell.experiment for cell in chosen.cells):
+        ids = {cell.run.id for cell in chosen.cells if cell.experiment == experiment}
+        print(f"{experiment:20}{len(ids):6}{len(ids & lacking):9}")
+    print("\n{total} runs in all, counting shared ones once: {done} done, {missing} missing.".format(**counts))
+    if missing:
+        print(cost.describe(missing))
+
+
+@app.command()
+def train(
+    data: Annotated[
+        str | None, Option(help="fashion-sample, cifar10, cifar100, imagenet, a folder or an .npz.")
+    ] = None,
+    model: Model = None,
+    method: Annotated[str | None, Option(help="vanilla, lsr, dlb, sam, smc... or package.module:Class.")] = None,
+    epochs: Epochs = None,
+    seed: Annotated[int | None, Option(help="It decides the weights, order, views and label noise.")] = None,
+    sets: Sets = None,
+    runs: Runs = None,
+    keep: Annotated[Path | None, Option(help="Write the trained model to this file.")] = None,
+    fresh: Fresh = False,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Train one run, and print its result."""
+    from smclib.config import RunConfig
+
+    settings = _settings(sets, data=data, model=model, method=method, epochs=epochs, seed=seed)
+    RunConfig.of(**settings)  # a mistake is reported before torch is loaded
+    from smclib.training.run import train
+
+    with redirect_stdout(sys.stderr):  # a model of the user's own may print
+        record = train(runs=runs, keep=keep, fresh=fresh, on=device, verbose=True, **settings)
+    if as_json:
+        print(json.dumps(record))
+    elif record["status"] == "diverged":
+        print(f"The run diverged in epoch {len(record['history'])}, and is recorded so. Try a lower lr.")
+    else:
+        print(f"Test accuracy at the last epoch: {record['test_accuracy']:.2f}%")
+        if selected := record["selected"]:
+            print(f"At the best validation epoch, {selected['epoch']}: {selected['test_accuracy']:.2f}%")
+
+
+@app.command()
+def compare(
+    path: Annotated[str, Argument(help="An image folder or an .npz file.")],
+    methods: Annotated[str, Option(help="Separated by commas.")] = "vanilla,smc",
+    reference: Annotated[str | None, Option(help="The method to beat.  [default: the first]")] = None,
+    model: Model = None,
+    epochs: Epochs = None,
+    seeds: Annotated[int, Option(help="How many paired seeds.")] = 5,
+    equal_compute: Annotated[bool, Option("--equal-compute", help="Scale epochs to the reference's cost.")] = False,
+    keep: Annotated[bool, Option("--keep", help="Write each method's best model beside the report.")] = False,
+    sets: Sets = None,
+    out: Out = None,
+    runs: Runs = None,
+    device: Device = None,
+    workers: Workers = None,
+    yes: Yes = False,
+) -> None:
+    """Compare methods on your own images."""
+    from smclib.suite.compare import compare
+
+    names, settings = methods.replace(" ", "").strip(",").split(","), _settings(sets, model=model, epochs=epochs)
+    result = compare(
+        path, names, reference=reference, seeds=seeds, equal_compute=equal_compute, keep=keep,
+        runs=runs, out=out, on=device, workers=workers, yes=yes, **settings,
+    )  # fmt: skip
+    grid = result.table.shown.set_index("Method").T.rename_axis(columns=None).to_string()
+    print(f"\n{grid}\n\nThe plot and table are in {result.report}\n\n{result.sentence}")
+
+
+@app.command()
+def export(profile: ProfileName, sets: Sets = None, runs: Runs = None) -> None:
+    """Add a profile's finished records to results/."""
+    from smclib.suite import folders
+
+    target, found, planned = folders.export(_open(profile, sets, runs)[0], runs)
+    print(f"{target} holds {found} of the profile's {planned} runs.")
+
+
+@app.command()
+def init(folder: Annotated[Path, Argument(help="Where to put them.")] = Path()) -> None:
+    """Copy the notebooks and profiles to a folder, for editing."""
+    from smclib.suite import folders
+
+    print(f"Copied {folders.init(folder)} files to {folder.resolve()}; any that were there are untouched.")
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def lab(context: typer.Context) -> None:
+    """Open JupyterLab on the notebooks. Other options go to it."""
+    if not is_workspace(workspace()):
+        init(workspace())
+    os.chdir(workspace())
+    start = "--LabApp.default_url=/lab/tree/notebooks/11_explorer.ipynb"
+    sys.stdout.flush()
+    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", start, *context.args])
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, as for Ctrl-C, so that children are stopped
+    try:
+        app()
+    except (SMCError, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(1)

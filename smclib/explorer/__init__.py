@@ -1,0 +1,5 @@
+"""Sliders for alpha and tau, in a notebook."""
+
+from smclib.explorer.panel import Explorer
+
+__all__ = ["Explorer"]

@@ -1,0 +1,62 @@
+"""A table as CSV, Markdown and LaTeX. In each, text stays text."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from smclib.files import write_text
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}", "*": "{*}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "–": "--", "−": "$-$"}
+    | {"±": r"$\pm$", "×": r"$\times$", "τ": r"$\tau$", "α": r"$\alpha$", "²": "$^2$"}
+)
+
+
+def markdown(text: object) -> str:
+    """Entities, which every renderer reads alike. A bracket is harmless unless it could start a link or an image."""
+    return re.sub(r"[\\`*_<>|$&~\n\r]|\](?=[(\[:])", lambda found: f"&#{ord(found[0])};", str(text))
+
+
+def latex(text: object) -> str:
+    return str(text).translate(_LATEX)
+
+
+def spreadsheet(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[-=+@]", value) else value
+
+
+class Table(NamedTuple):
+    title: str
+    shown: pd.DataFrame  # text, for people
+    numbers: pd.DataFrame  # for programs
+    note: str
+
+    def _lines(self) -> list[list[str]]:
+        return [list(self.shown.columns), *self.shown.fillna("").astype(str).to_numpy().tolist()]
+
+    def to_markdown(self) -> str:
+        head, *body = ("| " + " | ".join(map(markdown, line)) + " |" for line in self._lines())
+        grid = [head, "|" + "---|" * len(self.shown.columns), *body, ""] if body else []
+        return "\n".join([f"**{markdown(self.title)}**", "", *grid, markdown(self.note), ""])
+
+    def to_latex(self) -> str:
+        head, *body = (" & ".join(map(latex, line)) + r" \\" for line in self._lines())
+        return "\n".join([
+            "% Needs the booktabs and graphicx packages.",
+            r"\begin{table}", r"\centering", rf"\caption{{{latex(self.title)}. {latex(self.note)}}}",
+            rf"\resizebox{{\linewidth}}{{!}}{{\begin{{tabular}}{{{'l' * max(1, len(self.shown.columns))}}}",
+            r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}}", r"\end{table}", "",
+        ])  # fmt: skip
+
+    def to_csv(self) -> str:
+        numbers = self.numbers.round(4).assign(note=self.note)
+        return numbers.map(spreadsheet).to_csv(index=False, lineterminator="\n")
+
+    def save(self, stem: Path) -> None:
+        for suffix, text in (("csv", self.to_csv()), ("md", self.to_markdown()), ("tex", self.to_latex())):
+            write_text(stem.with_name(f"{stem.name}.{suffix}"), text)

@@ -1,0 +1,167 @@
+"""Kills, full disks and damaged files: no finished work is lost, and no wrong record is used."""
+
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import METHODS, ROOT, outcome
+
+import smclib
+from smclib import RunConfig, SMCError, records
+from smclib.data import sources
+from smclib.records import Job, Store
+from smclib.training import run as training
+from smclib.training import tensor_files
+
+STORED = ROOT / "tests" / "data" / "format-1"
+
+
+def job(**settings):
+    return Job(*sources.identify([RunConfig.of(**settings)]))
+
+
+def kill_after(epoch, job, store):
+    def on_epoch(entry):
+        if entry["epoch"] == epoch:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(training, "MAX_LOST_SECONDS", 0)
+        training.execute(job, store, on_epoch)
+
+
+@pytest.mark.parametrize(
+    "changes", [*({"method": m} for m in METHODS), {"dropout": 0.3, "augment": "autoaugment"}], ids=str
+)
+def test_killed_twice_equals_never_killed(tiny, changes, monkeypatch):
+    extras = {"epochs": 7, "label_noise": 0.2, "val_fraction": 0.2, "curve_size": 20, "colabels": True}
+    ours, alone, store = job(**tiny | extras | changes)._replace(keep=True), Store("alone"), Store("killed")
+    training.execute(ours, alone)
+    kill_after(2, ours, store)
+    kill_after(5, ours, store)
+    epochs, epoch = [], training.Trainer.epoch
+    monkeypatch.setattr(training.Trainer, "epoch", lambda self: epochs.append(1) or epoch(self))
+    training.execute(ours, store)
+    assert len(epochs) == 2
+    assert outcome(store.get(ours.run)) == outcome(alone.get(ours.run))
+    weights = [tensor_files.load(each.model_path(ours.run))["weights"] for each in (store, alone)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    assert list((store.folder / "checkpoints").iterdir()) == []
+
+
+def test_resuming_keeps_the_threads_and_precision(tiny, monkeypatch):
+    ours, store = job(**tiny | {"threads": None}), Store()
+    monkeypatch.setattr("smclib.training.machine.has_bfloat16", lambda device: False)
+    kill_after(1, ours._replace(threads=1), store)
+    monkeypatch.setattr("smclib.training.machine.has_bfloat16", lambda device: True)
+    training.execute(ours._replace(threads=2), store)
+    assert [store.get(ours.run)["machine"][key] for key in ("threads", "precision")] == [1, "float32"]
+
+
+@pytest.mark.parametrize(("seconds", "saved_after"), [(1, [9, 18]), (4, [*range(2, 20, 2)]), (30, [*range(1, 20)])])
+def test_a_kill_can_lose_one_epoch_or_ten_seconds_at_most(tiny, monkeypatch, seconds, saved_after):
+    clock, saves, epoch = [], [], training.Trainer.epoch
+    monkeypatch.setattr(training.time, "perf_counter", lambda: seconds * len(clock))
+    monkeypatch.setattr(training.Trainer, "epoch", lambda self: clock.append(1) or epoch(self))
+    monkeypatch.setattr(tensor_files, "save", lambda path, content: saves.append(len(clock)))
+    smclib.train(**tiny | {"epochs": 20})
+    assert saves == saved_after
+
+
+class Payload:
+    def __reduce__(self):
+        return os.mkdir, ("made",)
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda path: os.truncate(path, 999), flip_a_bit, lambda path: torch.save({"format": 1, "x": Payload()}, path)],
+    ids=["truncated", "flipped", "pickle"],
+)
+def test_a_damaged_checkpoint_is_named_and_its_run_starts_again(tiny, damage, capsys):
+    ours, store = job(**tiny), Store()
+    kill_after(1, ours, store)
+    damage(store.checkpoint_path(ours.run))
+    assert outcome(smclib.train(**tiny)) == outcome(smclib.train(**tiny, runs="alone"))
+    assert f"{store.checkpoint_path(ours.run)} is damaged" in capsys.readouterr().err
+    assert not Path("made").exists()
+
+
+@pytest.mark.parametrize("content", ["", '{"format":1,"id":"', '{"format":1}', "[]"])
+def test_a_damaged_record_is_named_and_trained_again(tiny, content, capsys):
+    before, path = smclib.train(**tiny), Store().record_path(job(**tiny).run)
+    path.write_text(content)
+    assert outcome(smclib.train(**tiny)) == outcome(before)
+    assert f"{path} is damaged" in capsys.readouterr().err
+
+
+def test_a_full_disk_names_the_file_and_keeps_the_good_record(tiny, monkeypatch):
+    before = smclib.train(**tiny)
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(SMCError, match=rf"{before['id']}\.json: No space left"):
+        smclib.train(**tiny, fresh=True)
+    with pytest.raises(SMCError, match=r"checkpoints.*\.pt: No space left"):
+        monkeypatch.setattr(training, "MAX_LOST_SECONDS", 0)
+        smclib.train(**tiny, fresh=True)
+    assert smclib.train(**tiny) == before
+    assert not list(Path("runs").rglob("*.partial"))
+
+
+def test_a_read_only_folder_is_refused_before_training(tiny, monkeypatch):
+    def read_only(*arguments, **options):  # permissions would not stop root
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(Path, "touch", read_only)
+    monkeypatch.delattr(training, "Trainer")
+    with pytest.raises(SMCError, match=r"cannot write .*records: Read-only"):
+        smclib.train(**tiny)
+
+
+def test_a_diverged_run_is_recorded_so_and_never_retried(tiny):
+    record = smclib.train(**tiny, lr=1e20, val_fraction=0.1, colabels=True)
+    assert (record["status"], record["test_accuracy"], len(record["history"])) == ("diverged", None, 1)
+    assert training.execute(job(**tiny, lr=1e20, val_fraction=0.1, colabels=True), Store()) == "reused"
+    assert smclib.load_records().test_accuracy.isna().all()
+
+
+def test_changed_numerics_start_a_new_run(tiny, monkeypatch):
+    before = job(**tiny).run.id
+    monkeypatch.setattr(records, "NUMERICS", records.NUMERICS + 1)
+    assert job(**tiny).run.id != before
+
+
+def test_a_record_and_a_checkpoint_of_format_1_open_whole():
+    shutil.copytree(STORED, "runs")
+    (record,) = Store()
+    ours = job(**record["config"])
+    assert ours.run.id == record["id"]
+    assert smclib.train(**record["config"]) == record
+    Store().record_path(ours.run).unlink()
+    resumed = smclib.train(**record["config"])
+    assert resumed["history"][:2] == record["history"][:2] and resumed["cost"]["checkpoint_seconds"] > 0
+    assert resumed["history"][2] == pytest.approx(record["history"][2], rel=0.01)  # processors round differently
+
+
+@pytest.mark.parametrize("kind", ["record", "checkpoint"])
+def test_a_newer_format_is_refused_by_name_and_left_alone(tiny, kind):
+    path = getattr(Store(), f"{kind}_path")(job(**tiny).run)
+    path.parent.mkdir(parents=True)
+    torch.save({"format": 2}, path) if kind == "checkpoint" else path.write_text(json.dumps({"format": 2}))
+    before = path.read_bytes()
+    with pytest.raises(SMCError, match=rf"{path.name} has format version 2"):
+        smclib.train(**tiny)
+    assert path.read_bytes() == before
