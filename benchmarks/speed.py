@@ -69,7 +69,7 @@ def time_baseline(case: Row, device: torch.device) -> Row:
 
 
 def time_suite(case: Row, device: torch.device) -> Row:
-    """Whole epochs through `smclib.train`, after a short run has warmed the process as the baselines' first steps do."""
+    """Whole epochs through `smclib.train`, after a short run has warmed the process, as for the baselines."""
     on_gpu, side = device.type == "cuda", case["image_size"]
     settings = {key: case[key] for key in ("model", "method", "augment", "precision", "compile")}
     with tempfile.TemporaryDirectory() as folder:

@@ -144,15 +144,17 @@ def test_changed_numerics_start_a_new_run(tiny, monkeypatch):
     assert job(**tiny).run.id != before
 
 
-def test_a_record_and_a_checkpoint_of_format_1_open_whole():
+def test_a_record_and_a_checkpoint_of_format_1_open_whole(capsys):
     shutil.copytree(STORED, "runs")
     (record,) = Store()
     ours = job(**record["config"])
     assert ours.run.id == record["id"]
     assert smclib.train(**record["config"]) == record
     Store().record_path(ours.run).unlink()
+    stored = tensor_files.load(Store().checkpoint_path(ours.run))
+    assert stored["trainer"]["history"] == record["history"][:2]
     resumed = smclib.train(**record["config"])
-    assert resumed["history"][:2] == record["history"][:2] and resumed["cost"]["checkpoint_seconds"] > 0
+    assert resumed["history"][:2] == record["history"][:2] and "damaged" not in capsys.readouterr().err
     assert resumed["history"][2] == pytest.approx(record["history"][2], rel=0.01)  # processors round differently
 
 

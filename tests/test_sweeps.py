@@ -25,7 +25,8 @@ from smclib import RunConfig, cli
 from smclib.data import sources
 from smclib.records import Store
 from smclib.suite.sweep import sweep
-cli.app = lambda: sweep(sources.identify(RunConfig.of(**each) for each in json.loads(sys.argv[1])), Store("runs"), workers=2)
+runs = sources.identify(RunConfig.of(**each) for each in json.loads(sys.argv[1]))
+cli.app = lambda: sweep(runs, Store("runs"), workers=2)
 cli.main()
 """
 
@@ -118,6 +119,9 @@ def test_ray_with_a_node_killed_matches_a_sequence(tiny, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on any system, this keeps Ray to loopback
     from ray.cluster_utils import Cluster
+
+    # Even with the dashboard and reporting off, this process would ask cloud metadata addresses where it is running.
+    monkeypatch.setattr("ray._private.node.Node.start_api_server", lambda self, **options: None)
 
     node = {"object_store_memory": 80 * 2**20, "num_gpus": 0, "node_ip_address": "127.0.0.1"}
     checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000, "health_check_failure_threshold": 5}

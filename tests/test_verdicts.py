@@ -78,7 +78,7 @@ def test_a_primary_gain_that_rests_on_a_few_test_images_is_not_confirmed():
     frame = pd.concat([scored("A", a), scored("B", b)])
     assert verdicts.judge(frame, [CLAIM]).verdict[0] == "consistent"
     assert verdicts.judge(frame, [CLAIM], primary=True).verdict[0] == "inconclusive"
-    a[:, 50:] = True
+    a[:, 50:99] = True
     assert verdicts.judge(pd.concat([scored("A", a), scored("B", b)]), [CLAIM], primary=True).verdict[0] == "consistent"
 
 

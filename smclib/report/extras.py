@@ -65,9 +65,7 @@ def curves(runs: pd.DataFrame, title: str, measures: Sequence[str]) -> Figure:
 def colabels(runs: pd.DataFrame) -> Figure:
     """SoftTarget's four panels, each from its arm's first seed."""
     wanted = [("Vanilla", min), ("Vanilla", max), ("Dropout", max), ("SoftTarget", max)]
-    note = (
-        f"{scale(runs)} Covariance of the predictions on the training set, diagonal zeroed, scaled to 0–1; first seed."
-    )
+    note = f"{scale(runs)} First seed's covariance of predictions on the training set; diagonal zeroed; scaled 0–1."
     with panels("Co-label similarities", note, 1, 4, (2.5, 2.8)) as (figure, axes):
         for ax, (arm, pick) in zip(axes.flat, wanted, strict=True):
             ax.set_title(arm)

@@ -1,13 +1,11 @@
 """A sweep on a Ray cluster. Nodes need smclib installed, but no shared disk: data goes out, and records come back."""
 
 import logging
-import os
 import tempfile
 import time
 from collections import deque
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -45,7 +43,8 @@ def _portable(data: str, image_size: int | None) -> Dataset | None:
 def on_cluster(jobs: list[Job], store: Store, address: str, listener: Listener) -> None:
     from smclib.training.run import check
 
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address in ("", "local"):  # Ray would start a cluster of its own
+        raise SMCError("--ray takes the address of a running cluster; leave it out to use this machine")
     try:
         import ray
     except ImportError:
@@ -104,7 +103,7 @@ def _collect(ray: Any, result: Any, job: Job, store: Store) -> Event:
     except ray.exceptions.RayError as error:
         return {"outcome": "failed", "cause": f"{type(error).__name__}: {str(error).strip().splitlines()[-1]}"}
     if model is not None:
-        with replacing(Path(store.model_path(job.run))) as file:
+        with replacing(store.model_path(job.run)) as file:
             file.write(model)
     if record is not None:
         store.put(job, record)
