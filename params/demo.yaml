@@ -1,11 +1,13 @@
 summary: Every experiment in miniature, offline, on the embedded Fashion-MNIST sample.
 
 # Two sizes of the sample stand in for the two CIFARs: the smaller for CIFAR-100, which has fewer images a class.
-defaults: {model: tiny_vgg, image_size: 14, epochs: 60, batch_size: 64, curve_size: 300, seed: [0, 1]}
+# They are small enough for vanilla training to start memorising wrong labels within seconds, and none leaves a
+# last batch of only a few images, whose wild gradient would act as a regulariser of its own.
+defaults: {model: tiny_vgg, image_size: 14, epochs: 100, batch_size: 64, curve_size: 400, seed: [0, 1]}
 datasets:
-  cifar100: {data: fashion-sample, train_size: 500, tau: 1.5, cutout: 0.25}
-  cifar10: {data: fashion-sample, train_size: 1000, colabels: true}
-  imagenet: {data: fashion-sample, epochs: 12, schedule: step}
+  cifar100: {data: fashion-sample, train_size: 250, tau: 1.5, cutout: 0.25}
+  cifar10: {data: fashion-sample, train_size: 560, colabels: true}
+  imagenet: {data: fashion-sample, epochs: 12, curve_size: 2000, schedule: step}
 
 experiments:
   table1: {data: cifar100, arms: [Vanilla, LSR, DLB, SAM, SMC-2, SMC-2 (shared views)]}

@@ -15,8 +15,8 @@ from smclib.errors import SMCError, say
 from smclib.files import is_workspace, workspace
 
 if TYPE_CHECKING:
+    from smclib.plans.profile import Profile
     from smclib.records import Store
-    from smclib.suite.profile import Profile
 
 app = typer.Typer(
     help="Self-discipline on multiple channels: reproduce its paper, or try it on your own images.",
@@ -37,14 +37,14 @@ Json = Annotated[bool, Option("--json", help="Print JSON, alone, on standard out
 
 
 def _settings(sets: list[str] | None, **flags: Any) -> dict[str, Any]:
-    from smclib.suite.profile import parse_overrides
+    from smclib.plans.profile import parse_overrides
 
     return parse_overrides([*(sets or ()), *(f"{key}={value}" for key, value in flags.items() if value is not None)])
 
 
 def _open(name: str, sets: list[str] | None, runs: Path | None) -> tuple["Profile", "Store"]:
+    from smclib.plans.profile import Profile
     from smclib.records import Store, results_file
-    from smclib.suite.profile import Profile
 
     profile = Profile(name, _settings(sets))
     return profile, Store(runs, results_file(profile.name))
@@ -79,8 +79,8 @@ def reproduce(
 @app.command()
 def plan(profile: ProfileName = "demo", sets: Sets = None, runs: Runs = None, as_json: Json = False) -> None:
     """Count a profile's runs, and estimate their cost."""
-    from smclib.suite import cost
-    from smclib.suite.profile import distinct
+    from smclib.plans import cost
+    from smclib.plans.profile import distinct
 
     chosen, store = _open(profile, sets, runs)
     planned = distinct(chosen.cells)

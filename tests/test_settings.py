@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from smclib import RunConfig, SMCError
+from smclib.plans.profile import Profile, distinct, parse_overrides
 from smclib.records import Run
-from smclib.suite.profile import Profile, distinct, parse_overrides
 
 CLEAN = """\
 defaults:

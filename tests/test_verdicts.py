@@ -7,9 +7,9 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
+from smclib.plans.profile import Contrast, Profile
 from smclib.report import contrasts, stats, tables, verdicts
 from smclib.report.frames import METRICS
-from smclib.suite.profile import Contrast, Profile
 
 CLAIM = Contrast(claim="A beats B", experiment="x", a="A", b="B", paper="none")
 

@@ -21,12 +21,18 @@ TEST_SHARE = 0.2  # of each class, where the source has no test split
 
 @dataclass(frozen=True)
 class OnDisk:
-    """An array in an .npy file. It is mapped only while rows are read, so memory stays flat whatever its size."""
+    """An array in an .npy file. Rows are read, not mapped, so memory stays flat whatever its size."""
 
     path: Path
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(np.load(self.path, mmap_mode="r")[rows])
+        layout = np.load(self.path, mmap_mode="r")
+        images = np.empty((len(rows), *layout.shape[1:]), np.uint8)
+        with self.path.open("rb", buffering=0) as file:
+            for image, row in zip(images, rows.tolist(), strict=True):
+                file.seek(layout.offset + row * image.nbytes)
+                file.readinto(image.data)
+        return images
 
 
 @dataclass(frozen=True)

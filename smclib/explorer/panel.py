@@ -12,9 +12,9 @@ import ipywidgets as widgets
 from smclib.errors import SMCError
 from smclib.explorer.picture import HEIGHT, WIDTH, Picture
 from smclib.explorer.scene import Point, Scene
+from smclib.plans import cost
 from smclib.records import Job, Run, Store
 from smclib.registry import MODELS
-from smclib.suite import cost
 from smclib.suite.launch import launch
 from smclib.suite.worker import Worker
 

@@ -14,7 +14,7 @@ from smclib.records import Record, Run, Store
 from smclib.suite.compare import PRACTICE
 
 # On the embedded sample, a run takes a few seconds.
-QUICK: dict[str, Any] = {"model": "tiny_vgg", "image_size": 14, "train_size": 1200, "epochs": 50, "val_fraction": 0.2}
+QUICK: dict[str, Any] = {"model": "tiny_vgg", "image_size": 14, "train_size": 800, "epochs": 90, "val_fraction": 0.37}
 Point = tuple[float, float]  # alpha, tau
 
 

@@ -8,7 +8,7 @@ from smclib.models.layers import conv, head, initialised
 STAGES: dict[str, tuple[tuple[int, ...], ...]] = {
     "vgg19": ((64, 64), (128, 128), (256,) * 4, (512,) * 4, (512,) * 4, ()),
     "small": ((32,), (64,), (128, 128), (256,)),
-    "tiny": ((16,), (32,), (64,)),
+    "tiny": ((16,), (32,), (64,), (64,)),
 }
 
 

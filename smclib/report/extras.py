@@ -27,7 +27,7 @@ def seeds(runs: pd.DataFrame, title: str) -> Figure:
         for name, part in _by_noise(runs)
         for metric in ("test_accuracy", "selected_accuracy")[: 2 if part.val_fraction.any() else 1]
     ]
-    note, size = f"{scale(runs)} Each dot is a seed; bars are means.", (3.3, 0.9 + 0.3 * runs.arm.nunique())
+    note, size = f"{scale(runs)} Each dot is a seed; bars are means.", (3.5, 1.1 + 0.3 * runs.arm.nunique())
     with panels(title, note, 1, len(parts), size) as (figure, axes):
         for column, (ax, (name, part, metric)) in enumerate(zip(axes.flat, parts, strict=False)):
             marks.seeds(ax, part, metric)
@@ -66,7 +66,7 @@ def colabels(runs: pd.DataFrame) -> Figure:
     """SoftTarget's four panels, each from its arm's first seed."""
     wanted = [("Vanilla", min), ("Vanilla", max), ("Dropout", max), ("SoftTarget", max)]
     note = f"{scale(runs)} First seed's covariance of predictions on the training set; diagonal zeroed; scaled 0–1."
-    with panels("Co-label similarities", note, 1, 4, (2.5, 2.8)) as (figure, axes):
+    with panels("Co-label similarities", note, 1, 4, (2.5, 3.3)) as (figure, axes):
         for ax, (arm, pick) in zip(axes.flat, wanted, strict=True):
             ax.set_title(arm)
             records = [r for r in runs[runs.arm == arm].record if r and r["status"] == "finished" and r["colabels"]]

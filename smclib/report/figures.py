@@ -60,7 +60,7 @@ def weights(alpha: float = 0.9) -> Figure:
 
 
 def by_seed(runs: pd.DataFrame) -> Figure:
-    title = f"Figure 3. Vanilla SGD and SMC-2 on {subject(runs)}"
+    title = f"Figure 3. SGD and SMC-2 on {subject(runs)}"
     with panels(title, f"{scale(runs)} {BANDS}", 1, 2) as (figure, ((left, right),)):
         marks.bars(left, runs, "seed", "test_accuracy")
         left.set(xlabel="Seed", ylabel=METRICS["test_accuracy"])
@@ -72,6 +72,7 @@ def noise(runs: pd.DataFrame, number: int) -> Figure:
     """Figures 4 and 5: a row for each model, with the best epoch beside the last."""
     title, models = f"Figure {number}. Label noise on {subject(runs)}", runs.model.unique()
     note = f"{scale(runs)} Bars are means; where there are several seeds, each is a dot."
+    note += " The paper's gains at the best epoch, for VGG19-BN on a CIFAR it does not name: 10.89, 11.41, 9.51, 8.08."
     with panels(title, note, len(models), 2, (3.7, 2.5), sharey="row") as (figure, axes):
         for row, model in zip(axes, models, strict=False):
             for ax, metric, rule in zip(row, ("best_accuracy", "test_accuracy"), ("best test", "last"), strict=True):

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from smclib.plans.profile import Cell
 from smclib.records import Record, Store, read_lines
 from smclib.registry import DATASETS, MODELS
-from smclib.suite.profile import Cell
 
 # Each metric's name on an axis or a column, which includes its rule for choosing the epoch.
 METRICS = {
@@ -34,12 +34,14 @@ def _metrics(record: Record) -> dict[str, Any]:
     if record["status"] != "finished":
         return {}
     history, selected = record["history"], record["selected"] or {}
+    # With curve_size, the curve's peak may score below the last epoch on the whole test set; the better one counts.
+    best = max(record["best"]["test_accuracy"], record["test_accuracy"])
     return {
         **{key: record[key] for key in ("test_accuracy", "test_loss", "calibration_error")},
-        "best_accuracy": record["best"]["test_accuracy"],
+        "best_accuracy": best,
         "selected_accuracy": selected.get("test_accuracy"),
         "mean_accuracy": sum([entry["test_accuracy"] for entry in history]) / len(history),
-        "fall": record["best"]["test_accuracy"] - record["test_accuracy"],
+        "fall": best - record["test_accuracy"],
         "train_accuracy": history[-1]["train_accuracy"],
         "lowest_loss": min([entry["test_loss"] for entry in history if entry["test_loss"] is not None]),
         "selected_epoch": selected.get("epoch"),
@@ -120,17 +122,17 @@ def scale(frame: pd.DataFrame) -> str:
             text += f" ({span(r['train_size'] for r in found)} training and {span(r['test_size'] for r in found)} test"
             text += f" images, {span((r['image_size'] for r in found), ' px')})"
         sources.append(text if data == role or role not in DATASETS else f"{text} standing in for {data_label(role)}")
-    seeds = sorted(frame.seed.unique())
+    seeds, epochs = sorted(frame.seed.unique()), span(frame.epochs)
     parts = [
         f"Profile {frame.profile.iloc[0]}",
         "; ".join(sources),
         ", ".join(map(model_label, frame.model.unique())),
-        span(frame.epochs, " epochs"),
+        f"{epochs} epoch{'s' * (epochs != '1')}",
         f"Seed{'s' * (len(seeds) > 1)} "
         + (span(seeds) if seeds[-1] - seeds[0] < len(seeds) else ", ".join(map(str, seeds))),
     ]
     if sizes := [size for r in records if (size := r["config"].get("curve_size", r["test_size"])) < r["test_size"]]:
-        parts.append(f"Curves and the choice of best test epoch use {span(sizes)} test images")
+        parts.append(f"Curves use {span(sizes)} of the test images")
     status = frame.drop_duplicates("id").status
     for state, words in (("missing", "have no record yet"), ("diverged", "diverged, and are in no mean")):
         if count := (status == state).sum():

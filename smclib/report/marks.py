@@ -81,5 +81,5 @@ def seeds(ax: Axes, runs: pd.DataFrame, metric: str) -> None:
             ax.plot([scores.mean()] * 2, [row - 0.35, row + 0.35], color=COLOURS["Vanilla (equal compute)"])
         ax.text(0.99, row, absence(part), transform=ax.get_yaxis_transform(), ha="right", va="center", fontsize=6.5)
     ax.set_yticks(range(len(arms)), arms)
-    ax.set(ylim=(max(len(arms), 1) - 0.4, -0.6), xlabel=frames.METRICS[metric])
+    ax.set(ylim=(max(len(arms), 1) - 0.4, -0.6), xlabel=frames.METRICS[metric].replace(", ", ",\n"))
     ax.grid(axis="x", alpha=0.5)

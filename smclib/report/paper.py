@@ -5,7 +5,7 @@ from functools import cache
 import pandas as pd
 
 from smclib.files import resource
-from smclib.suite import yaml_files
+from smclib.plans import yaml_files
 
 
 @cache

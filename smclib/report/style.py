@@ -60,7 +60,7 @@ def panels(
     note = textwrap.fill(note, int(width * 17.5))
     with styled():
         figure = Figure((width, size[1] * rows + 0.6 + 0.13 * note.count("\n")), layout="constrained")
-        figure.suptitle(textwrap.fill(title, int(width * 11)), fontweight="bold", fontsize=10)
+        figure.suptitle(textwrap.fill(title, int(width * 12)), fontweight="bold", fontsize=10)
         figure.supxlabel(note, fontsize=7, color="#444444", x=0.01, ha="left")
         axes = figure.subplots(rows, columns, squeeze=False, **options)
         yield figure, axes

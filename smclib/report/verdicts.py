@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from smclib.files import BUNDLED, resource
+from smclib.plans import yaml_files
+from smclib.plans.profile import Contrast, Profile
 from smclib.report import contrasts, paper, stats
 from smclib.report.frames import LOWER_IS_BETTER, is_official, scale
 from smclib.report.text import Table
-from smclib.suite import yaml_files
-from smclib.suite.profile import Contrast, Profile
 
 
 def claims() -> list[Contrast]:

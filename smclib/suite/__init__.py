@@ -1,1 +1,1 @@
-"""From a profile to its runs, and from many runs to one answer."""
+"""Carrying out a plan: sweeps, notebooks and comparisons."""

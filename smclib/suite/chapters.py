@@ -21,6 +21,7 @@ class Chapter(NamedTuple):
     path: Path
     experiments: list[str]  # the names in its study.results(...) calls
     outputs: list[str]  # and in its study.show(...) calls
+    reads_all: bool  # whether it calls study.results() with no name
 
 
 def chapters() -> list[Chapter]:
@@ -34,7 +35,7 @@ def chapters() -> list[Chapter]:
         code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
         experiments = re.findall(r"\w+", " ".join(re.findall(r"study\.results\(([^)]*)\)", code)))
         if outputs := re.findall(r"""study\.show\(\s*["'](\w+)""", code):
-            found.append(Chapter(path, experiments, outputs))
+            found.append(Chapter(path, experiments, outputs, "study.results()" in code))
     return found
 
 
@@ -55,6 +56,9 @@ def execute(paths: Sequence[Path], folder: Path, parameters: dict[str, Any]) -> 
                 options |= {"transport": "ipc", "ip": f"{sockets}/{paths.index(path)}"} if os.name == "posix" else {}
                 super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
                 kernels.append(self)
+
+            async def _async_interrupt_kernel(self) -> None:
+                """Shutting down would interrupt first, and an idle kernel answers that with an error message."""
 
         try:
             papermill.execute_notebook(

@@ -11,13 +11,13 @@ from smclib.config import RunConfig
 from smclib.data import sources
 from smclib.errors import SMCError, say
 from smclib.files import check_writable, replacing, workspace
+from smclib.plans.profile import MAX_RUNS, Cell, distinct
 from smclib.records import Store
 from smclib.registry import is_own
 from smclib.report import contrasts, frames, marks, page, style, tables
 from smclib.report.figures import BANDS
 from smclib.report.text import Table, markdown
 from smclib.suite.launch import launch
-from smclib.suite.profile import MAX_RUNS, Cell, distinct
 
 # A practitioner's run: short, and stopped early by a validation split.
 PRACTICE: dict[str, Any] = {"epochs": 30, "batch_size": 64, "val_fraction": 0.1, "curve_size": 200}

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from smclib.files import BUNDLED, workspace, write_text
+from smclib.plans.profile import Profile, distinct
 from smclib.records import Store, results_file, serialise
-from smclib.suite.profile import Profile, distinct
 
 
 def init(folder: Path) -> int:

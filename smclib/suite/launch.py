@@ -6,8 +6,8 @@ from typing import Any
 
 from smclib.data import imagenet_files
 from smclib.errors import SMCError, say
+from smclib.plans import cost
 from smclib.records import Run, Store
-from smclib.suite import cost
 from smclib.suite.sweep import sweep
 
 DAY = 86_400

@@ -7,17 +7,19 @@ from typing import Any
 
 from smclib.errors import say, unknown
 from smclib.files import check_writable
+from smclib.plans.profile import Profile, distinct
 from smclib.records import Store
 from smclib.suite.chapters import Chapter, chapters, execute
 from smclib.suite.launch import launch
-from smclib.suite.profile import Profile, distinct
 
 
 def _select(profile: Profile, only: Sequence[str]) -> tuple[list[Chapter], set[str]]:
     """The notebooks to run, and the experiments to train for them."""
     planned, every = {cell.experiment for cell in profile.cells}, chapters()
     if not only:
-        return [each for each in every if not each.experiments or planned.intersection(each.experiments)], planned
+        readers = [each for each in every if planned.intersection(each.experiments)]
+        general = [each for each in every if each.reads_all or not each.experiments]  # the method, and the verdicts
+        return [each for each in every if each in readers or (readers and each in general)], planned
     selected = []
     experiments: set[str] = set()
     for name in only:
@@ -26,7 +28,7 @@ def _select(profile: Profile, only: Sequence[str]) -> tuple[list[Chapter], set[s
             raise unknown("figure or table", name, [output for each in every for output in each.outputs])
         selected.append(chapter)
         own = [experiment for experiment in chapter.experiments if experiment.startswith(name.split("_")[0])]
-        experiments.update(own or chapter.experiments or (planned if name.startswith(("verdicts", "primary")) else ()))
+        experiments.update(own or (planned if chapter.reads_all else chapter.experiments))
     return [each for each in every if each in selected], experiments
 
 
@@ -49,8 +51,8 @@ def reproduce(profile: Profile, store: Store, out: Path, only: Sequence[str], tr
         execute([each.path for each in selected], out / "notebooks", settings | {"out": folder, "train": False})
         names = [name for each in selected for name in each.outputs if not only or name.startswith(only)]
         # An experiment of the user's own, which no notebook reads, still gets its table.
-        read = {"primary", *(experiment for each in chapters() for experiment in each.experiments)}
-        for experiment in sorted(experiments - read):
+        read = {experiment for each in selected for experiment in each.experiments}
+        for experiment in sorted(experiments - read) if not only else ():
             from smclib.report import frames, tables
 
             frame = frames.results(profile.name, [cell for cell in cells if cell.experiment == experiment], store)

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from IPython.display import Image, Markdown, display
-from matplotlib.figure import Figure
 
 from smclib.files import workspace
+from smclib.plans.profile import Profile, distinct
 from smclib.records import Store, results_file
-from smclib.report import contrasts, frames, style, text
+from smclib.report import contrasts, frames, text
 from smclib.suite.launch import launch
-from smclib.suite.profile import Profile, distinct
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Study:
@@ -36,13 +38,15 @@ class Study:
             launch(distinct(cells), self.store)
         return frames.results(self.profile.name, cells, self.store)
 
-    def show(self, name: str, output: Figure | text.Table) -> None:
+    def show(self, name: str, output: "Figure | text.Table") -> None:
         """Display a figure or a table, and write it to the output folder under `name`."""
-        if isinstance(output, Figure):
-            display(Image(style.save(output, self.out / name), width=round(90 * output.get_figwidth())))
-        else:
+        if isinstance(output, text.Table):
             output.save(self.out / name)
             display(Markdown(output.to_markdown()))
+        else:
+            from smclib.report import style  # a notebook of tables need not wait for the plotting libraries
+
+            display(Image(style.save(output, self.out / name), width=round(90 * output.get_figwidth())))
 
     def read(self, runs: pd.DataFrame, a: str, *rivals: str, metric: str = "test_accuracy") -> None:
         """Say in words how arm `a` does against each rival, at each level of label noise."""

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from smclib.errors import SMCError, say
 from smclib.files import check_writable
+from smclib.plans import cost
 from smclib.records import Job, Run, Store
 from smclib.registry import DATASETS, MODELS
-from smclib.suite import cost
 from smclib.suite.worker import Event, Worker
 
 PROCESS_MEGABYTES = 900  # torch, and CIFAR

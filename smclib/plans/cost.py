@@ -56,5 +56,5 @@ def describe(runs: list[Run]) -> str:
     ]
     text = f"Estimated cost: {', or '.join(parts)}."
     if untimed := sorted({run.config.model for run in runs} - speeds()["cpu"]["models"].keys()):
-        text += f" {', '.join(untimed)} has not been timed, and is counted as vgg19_bn."
+        text += f" Never timed, and so counted as vgg19_bn: {', '.join(untimed)}."
     return text if "cuda" in speeds() else f"{text} No GPU has been timed yet."

@@ -13,9 +13,9 @@ from smclib.config import Positive, RunConfig, check_key
 from smclib.data.sources import identify
 from smclib.errors import SMCError, unknown
 from smclib.files import resource, workspace
+from smclib.plans import yaml_files
 from smclib.records import Run
 from smclib.registry import match
-from smclib.suite import yaml_files
 
 MAX_RUNS = 50_000
 Settings = dict[str, str | list[str] | dict[str, str]]

@@ -1,0 +1,1 @@
+"""From a profile to its runs, and what they will cost."""
