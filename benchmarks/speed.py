@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -53,7 +54,11 @@ def now(device: torch.device) -> float:
 def time_baseline(case: Row, device: torch.device) -> Row:
     import baselines
 
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # four workers, whatever the cores
     model = smclib.build_model(case["model"], 100)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv2d):  # the suite's faster convolution is not the baselines' to have
+            layer.__class__ = torch.nn.Conv2d
     steps = getattr(baselines, case["loop"])(model, random_images(2048, 32), case["augment"], device, case["precision"])
     next(steps)
     started = now(device)
@@ -116,7 +121,7 @@ def limit(device: torch.device, precision: str) -> float:
 
 
 def forward_flops(model: str, side: int) -> int:
-    with FlopCounterMode(display=False) as counter, torch.no_grad():
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
         smclib.build_model(model, 100).eval()(torch.zeros(1, 3, side, side))
     return counter.get_total_flops()
 
@@ -165,7 +170,10 @@ def main() -> None:
     setting = {"device": device.type, "hardware": machine.hardware(device), "threads": torch.get_num_threads()}
     context = multiprocessing.get_context("forkserver")  # a clean process each time, without importing torch again
     context.set_forkserver_preload(["torch", "torchvision"])
-    with out.open("w", buffering=1) as file:
+    earlier = out.read_text().splitlines() if out.exists() else []
+    others = [row for row in map(json.loads, earlier) if row["model"] not in arguments.models]
+    with out.open("w", buffering=1) as file:  # the rows of models that are not timed again stay
+        file.writelines(f"{json.dumps(row)}\n" for row in others if setting.items() <= row.items())
         for case in cases(arguments.models, device, arguments.compile):
             if arguments.minutes and time.monotonic() - started > 60 * arguments.minutes:
                 break

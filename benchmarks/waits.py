@@ -87,6 +87,16 @@ def epochs() -> Iterator[Result]:
         yield f"ResNet-8 on 500 images for {count} epochs", process(code)
 
 
+def checkpoints() -> Iterator[Result]:
+    """Epochs short enough that a checkpoint is due as often as it can be."""
+    for name, count in (("resnet8", 200), ("vgg19_bn", 24)):
+        cost = smclib.train(model=name, image_size=32, train_size=256, test_size=10, epochs=count, lr=0.01)["cost"]
+        yield (
+            f"Waiting for checkpoints, as a share of training: {name}",
+            f"{cost['checkpoint_seconds'] / cost['train_seconds']:.2%}",
+        )
+
+
 def own_loop() -> Iterator[Result]:
     for name, size in (("resnet8", 32), ("resnet20", 128)):
         yield (
@@ -134,7 +144,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, out.open("w", buffering=1) as file:
         os.chdir(scratch)
         os.environ["SMC_CACHE_DIR"] = scratch
-        for group in (commands, records, folders, epochs, own_loop, explorer):
+        for group in (commands, records, folders, epochs, checkpoints, own_loop, explorer):
             for what, result in group():
                 print(json.dumps({"what": what, "result": result}), file=file)
                 print(f"{what}: {result}", flush=True)

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -29,6 +30,18 @@ def _whole(value: Any) -> Any:
     return _number(value)
 
 
+def _literal(value: Any) -> Any:
+    """An option has no field to give it a type, so text that spells a number or a truth value becomes one."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        return int(value)
+    with suppress(ValueError):
+        return float(_number(value))
+    return {"true": True, "false": False}.get(value.lower(), value)
+
+
+METHOD_SETTINGS = {key for entry in METHODS.values() for key in entry.settings}
 Real = Annotated[float, BeforeValidator(_number)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
@@ -82,7 +95,7 @@ class RunConfig(BaseModel):
     mixup_alpha: Positive = 1.0
     elr_beta: Annotated[Fraction, Field(lt=1)] = 0.7
     elr_weight: Annotated[Real, Field(ge=0)] = 3.0
-    options: dict[str, bool | int | float | str] = Field(default_factory=dict)
+    options: dict[str, Annotated[bool | int | float | str, BeforeValidator(_literal)]] = Field(default_factory=dict)
 
     # These change only the rounding. Left out, they are chosen for the machine and are no part of the identity.
     device: str | None = None
@@ -101,6 +114,9 @@ class RunConfig(BaseModel):
             elif value not in (None, "null", "~", "auto"):
                 given[key] = value
         given |= _names(given)
+        if is_own(given["method"]) and isinstance(options := given.get("options", {}), dict):
+            # The user's method may well have an alpha or a tau of its own.
+            given["options"] = {key: given.pop(key) for key in METHOD_SETTINGS & given.keys()} | options
         recipe = {"weight_decay": MODELS[given["model"]].weight_decay} if given["model"] in MODELS else {}
         recipe |= DATASETS[given["data"]].recipe if given["data"] in DATASETS else {}
         recipe |= {"alpha": 1.0, "tau": 3.0} if given["method"] == "dlb" else {}
@@ -128,7 +144,7 @@ class RunConfig(BaseModel):
 
     def settings(self) -> dict[str, Any]:
         """The settings in force: without those left to the machine, and those that this run ignores."""
-        ignored = {key for entry in METHODS.values() for key in entry.settings} - set(self.entry.settings)
+        ignored = METHOD_SETTINGS - set(self.entry.settings)
         ignored |= set() if self.sam else {"rho"}
         ignored |= set() if self.augment == "cutout" else {"cutout"}
         ignored |= set() if self.options else {"options"}

@@ -14,6 +14,7 @@ import smclib
 from smclib import SMCError
 from smclib.report import page, style
 from smclib.report.text import Table
+from smclib.suite.compare import _plan
 
 NASTY = ["<b>bold", "a|b", "_x_y_", "$5 or $6", "=1+1", "[a](b)", "100% & #1", "back\\slash", "$\\bad{$", "&lt;"]
 
@@ -43,6 +44,11 @@ def test_compare_on_a_folder_with_awkward_names(tmp_path, pictures):
 def test_a_comparison_that_cannot_answer_is_refused(options, message):
     with pytest.raises(SMCError, match=message):
         smclib.compare("fashion-sample", **options)
+
+
+def test_alpha_is_for_smc_when_dlb_is_compared_with_it():
+    cells = _plan("fashion-sample", ["dlb", "smc"], 1, False, {"alpha": 0.5})
+    assert [cell.run.config.alpha for cell in cells] == [1, 0.5]
 
 
 def test_text_stays_text_in_every_format(tmp_path):

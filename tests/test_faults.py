@@ -1,6 +1,7 @@
 """Kills, full disks and damaged files: no finished work is lost, and no wrong record is used."""
 
 import errno
+import io
 import json
 import os
 import shutil
@@ -67,7 +68,7 @@ def test_a_kill_can_lose_one_epoch_or_ten_seconds_at_most(tiny, monkeypatch, sec
     clock, saves, epoch = [], [], training.Trainer.epoch
     monkeypatch.setattr(training.time, "perf_counter", lambda: seconds * len(clock))
     monkeypatch.setattr(training.Trainer, "epoch", lambda self: clock.append(1) or epoch(self))
-    monkeypatch.setattr(tensor_files, "save", lambda path, content: saves.append(len(clock)))
+    monkeypatch.setattr(tensor_files, "save", lambda path, content: saves.append(len(content["trainer"]["history"])))
     smclib.train(**tiny | {"epochs": 20})
     assert saves == saved_after
 
@@ -119,6 +120,18 @@ def test_a_full_disk_names_the_file_and_keeps_the_good_record(tiny, monkeypatch)
         smclib.train(**tiny, fresh=True)
     assert smclib.train(**tiny) == before
     assert not list(Path("runs").rglob("*.partial"))
+
+
+def test_a_disk_that_fills_in_the_middle_of_a_checkpoint_is_named(monkeypatch):
+    class Filling(io.BytesIO):
+        def write(self, data):
+            if self.tell() + len(data) > 1000:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(data)
+
+    monkeypatch.setattr(Path, "open", lambda *arguments: Filling())
+    with pytest.raises(SMCError, match=r"state\.pt: No space left"):
+        tensor_files.save(Path("state.pt"), {"weights": torch.zeros(10_000)})
 
 
 def test_a_read_only_folder_is_refused_before_training(tiny, monkeypatch):

@@ -37,7 +37,11 @@ def test_vgg_computes_what_torchvisions_layers_do():
     ours, theirs = smclib.build_model("vgg19_bn", 10), make_layers(cfgs["E"], batch_norm=True)
     theirs.load_state_dict(dict(zip(theirs.state_dict(), ours.state_dict().values(), strict=False)))
     images = torch.randn(4, 3, 32, 32)
-    torch.testing.assert_close(ours(images), ours[-1](theirs(images).flatten(1)))
+    outputs = ours.double()(images.double()), ours[-1](theirs.double()(images.double()).flatten(1))
+    torch.testing.assert_close(*outputs)
+    sums = (output.square().sum() for output in outputs)
+    weights = list(ours.parameters())[:-2], list(theirs.parameters())
+    torch.testing.assert_close(*map(torch.autograd.grad, sums, weights))
     assert ours[-1].weight.std().item() == pytest.approx(0.01, rel=0.05)
     assert ours[3].weight.std().item() == pytest.approx((2 / (64 * 9)) ** 0.5, rel=0.05)
 

@@ -124,6 +124,12 @@ def test_the_recipes():
     assert [RunConfig.of(method=method).passes for method in ("lsr", "smc", "smc3", "dlb", "sam")] == [3, 4, 5, 6, 6]
 
 
+@pytest.mark.parametrize("name", ["smoke", "demo", "small", "paper"])
+def test_smcs_alpha_and_tau_never_reach_dlb(name):
+    configs = [cell.run.config for cell in Profile(name, {"alpha": 0.5}).cells]
+    assert {(config.alpha, config.tau) for config in configs if config.method == "dlb"} == {(1, 3)}
+
+
 def test_set_changes_every_run_but_leaves_sweeps_and_arms_their_meaning():
     cells = Profile("paper", {"epochs": "20", "alpha": "0.5"}).cells
     epochs = {cell.arm: cell.run.config.epochs for cell in cells}

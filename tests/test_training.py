@@ -117,6 +117,12 @@ def test_own_model_trains_and_its_file_cannot_choose_code_to_run(tiny, own):
     assert smclib.load_model("model.pt", __import__(own.stem).Net)(torch.zeros(1, 3, 8, 8)).shape == (1, 10)
 
 
+def test_own_settings_are_typed_even_without_annotations_and_may_share_a_name_with_ours(tiny, own):
+    own.write_text(OWN.replace("scale: float = 1.0", "tau=1.0, on=True").replace("= scale", "= tau * on"))
+    for changes in ({"tau": "0.0"}, {"options.on": "False", "alpha": "0.5"}):
+        assert smclib.train(**tiny, method=f"{own.stem}:Scaled", **changes)["history"][0]["train_loss"] == 0
+
+
 def test_own_method_takes_settings_and_an_edit_starts_a_new_run(tiny, own):
     vanilla, method = smclib.train(**tiny, method="vanilla"), f"{own.stem}:Scaled"
     first = smclib.train(**tiny, method=method)

@@ -2,7 +2,7 @@
 # epoch_factor stretches the profile's epochs, schedule and all: the paper gives LSR 300 and SAM 150 for SMC's 200.
 Vanilla: {method: vanilla}
 LSR: {method: lsr, epoch_factor: 1.5}
-DLB: {method: dlb}
+DLB: {method: dlb, alpha: 1, tau: 3}  # its own, whatever a profile gives SMC
 SAM: {method: sam, epoch_factor: 0.75}
 SMC-2: {method: smc}
 SMC-3: {method: smc, channels: 3}

@@ -113,7 +113,8 @@ def _natural(name: str) -> tuple[list[int | str], str]:
 
 
 def _spelled(names: Iterable[str]) -> Iterator[str]:
-    return (unicodedata.normalize("NFC", name) for name in names)  # macOS stores accents decomposed
+    """Names as valid text with composed accents: macOS decomposes them, and a file name may be any bytes."""
+    return (unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode()) for name in names)
 
 
 def assemble(

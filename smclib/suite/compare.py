@@ -37,6 +37,7 @@ class Comparison(NamedTuple):
 
 def compare(
     data: Path | str,
+    /,
     methods: Sequence[str] = ("vanilla", "smc"),
     *,
     reference: str | None = None,
@@ -79,14 +80,17 @@ def compare(
 def _plan(data: str, methods: Sequence[str], seeds: int, equal_compute: bool, settings: dict[str, Any]) -> list[Cell]:
     if not 1 <= seeds * len(methods) <= MAX_RUNS:
         raise SMCError(f"seeds = {seeds}: it must be at least 1, and a plan may have at most {MAX_RUNS:,} runs")
-    for key in {"method", "seed"} & settings.keys():
-        raise SMCError(f"{key} cannot be set in a comparison; choose its methods and its number of seeds")
+    for key in {"data", "method", "seed"} & settings.keys():
+        raise SMCError(f"{key} cannot be set in a comparison; choose its path, its methods and its number of seeds")
     shared = PRACTICE | {key: value for key, value in settings.items() if not key.startswith("options")}
     if shared != PRACTICE | settings and not any(map(is_own, methods)):
         raise SMCError("options are for a method of your own, and the comparison has none")
     arms: dict[str, RunConfig] = {}
     for method in methods:
         config = RunConfig.of(**(PRACTICE | settings if is_own(method) else shared), data=data, method=method)
+        if config.method == "dlb" and any(RunConfig.of(method=other).method == "smc" for other in methods):
+            usual = RunConfig.of(method="dlb")  # the alpha and tau that were set are meant for SMC
+            config = config.model_copy(update={"alpha": usual.alpha, "tau": usual.tau})
         if equal_compute and arms:
             first = next(iter(arms.values()))
             config = config.model_copy(update={"epochs": max(1, round(first.epochs * first.passes / config.passes))})

@@ -1,6 +1,7 @@
 """Training many runs: longest first, on every GPU or core, under one progress display."""
 
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -99,7 +100,7 @@ class _Progress:
         self._outcomes, self._failures, self._lock = outcomes, failures, threading.Lock()
         self._weights = {job.run.id: cost.seconds(job.run.config) for job in jobs}
         self._shown: dict[str, float] = {}
-        self._ended = 0
+        self._ended, self._logged = 0, time.monotonic()
 
     def __enter__(self) -> "_Progress":
         from tqdm import tqdm
@@ -125,6 +126,9 @@ class _Progress:
                     self._failures.append(f"{run}: {event['cause']}")
                     self._bar.clear()
                     say(f"Failed: {run}")
+                elif self._bar.disable and time.monotonic() - self._logged > 60:  # a log gets a line a minute
+                    self._logged = time.monotonic()
+                    say(f"{self._ended} of {len(self._weights)} runs are done.")
             self._bar.set_description_str(f"{self._ended}/{len(self._weights)} runs", refresh=False)
             self._bar.update((share - self._shown.get(run.id, 0)) * self._weights[run.id])
             self._shown[run.id] = share

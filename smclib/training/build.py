@@ -8,7 +8,7 @@ from pydantic import ValidationError, validate_call
 from torch import nn
 
 from smclib import registry
-from smclib.config import RunConfig
+from smclib.config import METHOD_SETTINGS, RunConfig
 from smclib.data.dataset import Dataset
 from smclib.errors import SMCError, unknown
 from smclib.methods.base import Method, Task
@@ -45,11 +45,12 @@ def method_for(config: RunConfig, task: Task) -> Method:
     method = kind(task)
     settings: dict[str, Any] = {key: getattr(config, key) for key in config.entry.settings}
     takes = [key for key in inspect.signature(method.setup).parameters if key not in settings]
-    for key in config.options:
+    options = {key: value for key, value in config.options.items() if key in takes or key not in METHOD_SETTINGS}
+    for key in options:
         if key not in takes:
             raise unknown("option", key, takes) if takes else SMCError(f"{config.method} takes no options.{key}")
     try:
-        validate_call(method.setup)(**settings, **config.options)  # converts each by its annotation
+        validate_call(method.setup)(**settings, **options)  # converts each by its annotation
     except ValidationError as error:
         first = error.errors()[0]
         raise SMCError(f"{config.method}: options.{first['loc'][0]}: {first['msg']}") from None

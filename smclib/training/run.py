@@ -113,7 +113,7 @@ def _train(job: Job, store: Store, on_epoch: OnEpoch | None, dataset: Dataset | 
     if checkpoint and checkpoint["machine"]["device"] == device.type:  # the same rounding as before
         chosen = chosen._replace(**{key: checkpoint["machine"][key] for key in ("precision", "threads", "compiled")})
 
-    with machine.configured(chosen):
+    with machine.configured(chosen), tensor_files.saving_behind(path) as save:
         trainer = Trainer(run, dataset, parts, chosen)
         if checkpoint:
             trainer.load_state_dict(checkpoint.pop("trainer"))
@@ -128,7 +128,7 @@ def _train(job: Job, store: Store, on_epoch: OnEpoch | None, dataset: Dataset | 
             now = time.perf_counter()
             if not trainer.finished and (now - saved) + (now - began) >= MAX_LOST_SECONDS:  # if we waited one more
                 with trainer.timed("checkpoint"):
-                    tensor_files.save(path, {"machine": chosen.describe(), "trainer": trainer.state_dict()})
+                    save({"machine": chosen.describe(), "trainer": trainer.state_dict()})
                 saved = now
             report(entry)
         record = trainer.conclude()

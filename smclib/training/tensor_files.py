@@ -1,21 +1,42 @@
 """Checkpoints and kept models on disk: tensors and builtins only, so that loading one runs no code."""
 
-import io
 import zipfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from smclib.files import replacing
 from smclib.records import FORMAT, DamagedError, check_format
 
 
 def save(path: Path, content: dict[str, Any]) -> None:
-    buffer = io.BytesIO()  # writing to the file itself, torch would hide a full disk behind an error of its own
-    torch.save({"format": FORMAT, **content}, buffer)
     with replacing(path) as file:
-        file.write(buffer.getbuffer())
+        try:
+            torch.save({"format": FORMAT, **content}, file)
+        except RuntimeError as error:  # torch hides a full disk behind an error of its own
+            raise error.__context__ or error from None
+
+
+@contextmanager
+def saving_behind(path: Path) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yields a function that copies its content and returns at once, while a thread does the writing."""
+    pending: list[Future[None]] = []
+
+    def start(content: dict[str, Any]) -> None:
+        if pending:
+            pending.pop().result()
+        pending.append(writer.submit(save, path, tree_map_only(Tensor, lambda t: t.to("cpu", copy=True), content)))
+
+    with ThreadPoolExecutor(1) as writer:
+        yield start
+    if pending:
+        pending.pop().result()
 
 
 def load(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]:

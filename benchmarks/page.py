@@ -1,0 +1,112 @@
+"""Draw docs/performance.md's tables, and the speeds that `smc plan` uses, from benchmarks/results.
+
+python benchmarks/page.py
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / "benchmarks" / "results"
+Row = dict[str, Any]
+_USUAL = {"loop": "suite", "method": "smc", "augment": "standard", "compile": False}
+
+
+def read(path: Path) -> list[Row]:
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def grid(head: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in (head, ["---"] * len(head), *rows))
+
+
+def matching(rows: list[Row], **wanted: Any) -> list[Row]:
+    return [row for row in rows if (_USUAL | wanted).items() <= row.items()]
+
+
+def speed(row: Row) -> str:
+    return f"{row['images_per_second']:,.{0 if row['images_per_second'] >= 100 else 1}f}"
+
+
+def share(row: Row) -> str:
+    return f"{row['images_per_second'] * row.get('passes', 4) * row['flops'] / row['limit']:.0%}"
+
+
+def against_baselines(rows: list[Row], key: str, **fixed: Any) -> str:
+    """A line for each value of `key` and each precision, beside the baselines that were timed with it."""
+    lines = []
+    ratios: dict[str, list[float]] = {}
+    for value in dict.fromkeys(row[key] for row in rows):
+        case = fixed | {key: value}
+        released, careful = (matching(rows, loop=loop, **case) for loop in ("released", "careful"))
+        for ours in matching(rows, **case) if released and careful else ():
+            gains = [ours["images_per_second"] / other[0]["images_per_second"] for other in (released, careful)]
+            ratios.setdefault(ours["precision"], []).append(gains[0])
+            same = ours["precision"] == careful[0]["precision"]
+            lines.append([
+                f"`{value}`", ours["precision"], speed(ours), f"{gains[0]:.1f}x ({speed(released[0])})",
+                f"{gains[1]:.2f}x ({speed(careful[0])})" if same else "–", share(ours),
+                f"{ours['peak_megabytes']:,} ({released[0]['peak_megabytes']:,})",
+            ])  # fmt: skip
+    if key == "model":
+        lines += [["**Geometric mean**", p, "", f"**{geometric_mean(r):.1f}x**", "", "", ""] for p, r in ratios.items()]
+    head = ["Images/s", "Against released (its images/s)", "Against careful", "Share of limit", "Peak MB (released)"]
+    return grid([key.title(), "Precision", *head], lines)
+
+
+def section(rows: list[Row]) -> str:
+    first = rows[0]
+    best = matching(rows, precision=first["precision"])
+    limits = ", ".join(
+        f"{value / 1e9:,.0f} GFLOP/s in {p}" for p, value in {r["precision"]: r["limit"] for r in rows}.items()
+    )
+    methods = [r for r in rows if matching([r], method=r["method"], model="resnet8", precision=first["precision"])]
+    compiled = [
+        f"With `compile=true`, `{r['model']}` trains at {speed(r)} images/s, after {r['compilation_seconds']:.0f} s of compiling."
+        for r in matching(rows, compile=True)
+    ]
+    apart = ([f"`{r['model']}`", speed(r), f"{r['evaluation_images_per_second']:,.0f}", f"{r['startup_seconds']:.2f}",
+              f"{r['compilation_seconds']:.1f}"] for r in best)  # fmt: skip
+    return "\n\n".join([
+        f"### {first['hardware']}, {first['threads']} threads, torch {first['torch']}",
+        f"The limit, one large convolution: {limits}.",
+        against_baselines(rows, "model"),
+        "Each augmentation and each method, on `resnet8`:",
+        against_baselines(rows, "augment", model="resnet8"),
+        grid(["Method", "Forward passes", "Images/s", "Share of limit", "Peak MB"],
+             ([f"`{r['method']}`", f"{r['passes']:g}", speed(r), share(r), f"{r['peak_megabytes']:,}"] for r in methods)),
+        "Timed apart, after torch is imported:",
+        grid(["Model", "Training, images/s", "Evaluation, images/s", "Start-up (s)", "Compiling and capture (s)"], apart),
+        *compiled,
+    ])  # fmt: skip
+
+
+def speeds(rows: list[Row]) -> Row:
+    first = rows[0]
+    models = {
+        row["model"]: {"images_per_second": round(row["images_per_second"], 1), "image_size": row["image_size"]}
+        for row in matching(rows, precision=first["precision"])
+    }
+    cores = first["threads"] if first["device"] == "cpu" else 1
+    return {"hardware": f"{first['hardware']}, {first['precision']}", "cores": cores, "models": models}
+
+
+def main() -> None:
+    devices = {path.stem: read(path) for path in sorted(RESULTS.glob("*.jsonl")) if path.stem != "waits"}
+    waits = grid(["What", "Measured"], ([row["what"], row["result"]] for row in read(RESULTS / "waits.jsonl")))
+    page = ROOT / "docs" / "performance.md"
+    text = page.read_text()
+    for name, content in (("speed", "\n\n".join(map(section, devices.values()))), ("waits", waits)):
+        before, _, after = re.split(rf"(?s)(<!-- {name} -->.*<!-- /{name} -->)", text)
+        text = f"{before}<!-- {name} -->\n{content}\n<!-- /{name} -->{after}"
+    page.write_text(text)
+    stored = {device: speeds(rows) for device, rows in devices.items()}
+    (ROOT / "params" / "shared" / "speeds.json").write_text(json.dumps(stored, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
