@@ -61,26 +61,29 @@ def against_baselines(rows: list[Row], key: str, **fixed: Any) -> str:
 def section(rows: list[Row]) -> str:
     first = rows[0]
     best = matching(rows, precision=first["precision"])
-    limits = ", ".join(
-        f"{value / 1e9:,.0f} GFLOP/s in {p}" for p, value in {r["precision"]: r["limit"] for r in rows}.items()
-    )
+    peaks = {p: max(r["limit"] for r in rows if r["precision"] == p) for p in sorted({r["precision"] for r in rows})}
+    rows = [row | {"limit": peaks[row["precision"]]} for row in rows]
+    limits = ", ".join(f"{value / 1e9:,.0f} GFLOP/s in {precision}" for precision, value in peaks.items())
     methods = [r for r in rows if matching([r], method=r["method"], model="resnet8", precision=first["precision"])]
     compiled = [
-        f"With `compile=true`, `{r['model']}` trains at {speed(r)} images/s, after {r['compilation_seconds']:.0f} s of compiling."
+        f"With `compile=true`, `{r['model']}` trains at {speed(r)} images/s, "
+        f"after {r['compilation_seconds']:.0f} s of compiling."
         for r in matching(rows, compile=True)
     ]
-    apart = ([f"`{r['model']}`", speed(r), f"{r['evaluation_images_per_second']:,.0f}", f"{r['startup_seconds']:.2f}",
-              f"{r['compilation_seconds']:.1f}"] for r in best)  # fmt: skip
+    by_method = [
+        [f"`{r['method']}`", f"{r['passes']:g}", speed(r), share(r), f"{r['peak_megabytes']:,}"] for r in methods
+    ]
+    parts = {"evaluation_images_per_second": ",.0f", "startup_seconds": ".2f", "compilation_seconds": ".1f"}
+    apart = [[f"`{r['model']}`", speed(r), *(format(r[key], form) for key, form in parts.items())] for r in best]
     return "\n\n".join([
         f"### {first['hardware']}, {first['threads']} threads, torch {first['torch']}",
         f"The limit, one large convolution: {limits}.",
         against_baselines(rows, "model"),
         "Each augmentation and each method, on `resnet8`:",
         against_baselines(rows, "augment", model="resnet8"),
-        grid(["Method", "Forward passes", "Images/s", "Share of limit", "Peak MB"],
-             ([f"`{r['method']}`", f"{r['passes']:g}", speed(r), share(r), f"{r['peak_megabytes']:,}"] for r in methods)),
+        grid(["Method", "Forward passes", "Images/s", "Share of limit", "Peak MB"], by_method),
         "Timed apart, after torch is imported:",
-        grid(["Model", "Training, images/s", "Evaluation, images/s", "Start-up (s)", "Compiling and capture (s)"], apart),
+        grid(["Model", "Training, images/s", "Evaluation, images/s", "Start-up (s)", "Compiling, capture (s)"], apart),
         *compiled,
     ])  # fmt: skip
 
