@@ -72,8 +72,9 @@ def colabels(runs: pd.DataFrame) -> Figure:
             records = [r for r in runs[runs.arm == arm].record if r and r["status"] == "finished" and r["colabels"]]
             if records:
                 epoch, names = pick(records[0]["colabels"], key=int), records[0]["classes"]
-                sns.heatmap(records[0]["colabels"][epoch], vmin=0, vmax=1, cmap="viridis", square=True, ax=ax,
-                            cbar=False, xticklabels=names, yticklabels=names if ax is axes[0, 0] else False)  # fmt: skip
+                ticks = {"xticklabels": names, "yticklabels": names if ax is axes[0, 0] else False}
+                matrix = records[0]["colabels"][epoch]
+                sns.heatmap(matrix, vmin=0, vmax=1, cmap="viridis", square=True, ax=ax, cbar=False, **ticks)
                 ax.set_title(f"{arm}, epoch {epoch}")
         if drawn := [ax.collections[0] for ax in axes.flat if ax.collections]:
             figure.colorbar(drawn[0], ax=axes, shrink=0.7)
