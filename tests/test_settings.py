@@ -43,6 +43,7 @@ def identity(**settings):
         ("defaults", "\ufeffdefaults"), ("\n", "\r\n"), ("\n", "  \n\n"), ("0.0005", "5e-4"), ("0.9", "0,9"),
         ("0.9", "'.90'"), ("0.4", "40%"), ("0.4", "40 %"), ("SMC-2", "smc2"), ("Vanilla", "vanilla"), ("  ", "\t"),
         ("resnet56", "ResNet-56"), ("cifar100", "CIFAR-100"), (": ", ":\t"), ("false", "No"), ("[0, 1]", "[0,1,1]"),
+        (": ", ":\u00a0"),
     ],
 )  # fmt: skip
 def test_a_typed_profile_gives_the_clean_plan(tmp_path, old, new):

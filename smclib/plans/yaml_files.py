@@ -27,6 +27,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def parse(text: str, source: object) -> Any:
+    text = text.replace("\u00a0", " ")  # as pasted from a web page
     indents = "".join(re.findall(r"^[ \t]+(?=[^\s#])", text, re.MULTILINE))
     if "\t" in indents and " " in indents:
         raise SMCError(f"{source}: it is indented with both tabs and spaces, so its nesting is ambiguous")

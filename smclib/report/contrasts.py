@@ -1,5 +1,6 @@
 """One arm against another, over paired seeds, and the rule that turns that into a verdict."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -66,9 +67,11 @@ class Difference(NamedTuple):
             return "; ".join([f"{a} and {b} have no finished pair of runs", *failures])
         lead = {"consistent": f"{a} beats {b}", "contradicted": f"{a} loses to {b}"}.get(verdict)
         lead = lead or f"{n} seed{'s' * (n > 1)} cannot tell {a} and {b} apart"
-        measure = METRICS[self.metric].lower().replace("(%)", "(points)")
-        basis = f"95% interval over {n} paired seeds" if np.isfinite(self.estimate.low) else "no interval"
-        return f"{lead}: the difference in {measure} is {self.text()} ({'; '.join([basis, *failures])})"
+        measure = re.sub(r", (?=last|best)", " at the ", METRICS[self.metric].partition(" (")[0].lower())
+        mean, _, interval = self.text().partition(" ")
+        basis = f"95% interval {interval} over {n} paired seeds" if interval else "no interval"
+        unit = "" if "loss" in self.metric else " points"
+        return f"{lead}: the difference in {measure} is {mean}{unit} ({'; '.join([basis, *failures])})"
 
 
 def difference(a: pd.DataFrame, b: pd.DataFrame, metric: str = "test_accuracy", median: bool = False) -> Difference:

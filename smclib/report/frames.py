@@ -15,11 +15,11 @@ METRICS = {
     "test_accuracy": "Test accuracy, last epoch (%)",
     "best_accuracy": "Test accuracy, best test epoch (%)",
     "selected_accuracy": "Test accuracy, best validation epoch (%)",
-    "mean_accuracy": "Test accuracy, mean over the epochs (%)",
+    "mean_accuracy": "Mean test accuracy over the epochs (%)",
     "fall": "Fall from best to last epoch (points)",
     "train_accuracy": "Training accuracy, last epoch (%)",
     "test_loss": "Test loss, last epoch",
-    "lowest_loss": "Test loss, lowest on the curve",
+    "lowest_loss": "Lowest test loss on the curve",
     "calibration_error": "Calibration error, last epoch (points)",
     "selected_epoch": "Best validation epoch",
     "seconds": "Training time (s)",
@@ -123,13 +123,13 @@ def scale(frame: pd.DataFrame) -> str:
             text += f" images, {span((r['image_size'] for r in found), ' px')})"
         sources.append(text if data == role or role not in DATASETS else f"{text} standing in for {data_label(role)}")
     seeds, epochs = sorted(frame.seed.unique()), span(frame.epochs)
+    listed = span(seeds) if seeds[-1] - seeds[0] < len(seeds) else ", ".join(map(str, seeds))
     parts = [
-        f"Profile {frame.profile.iloc[0]}",
+        *(f"Profile {name}" for name in frame.profile.unique() if name),
         "; ".join(sources),
         ", ".join(map(model_label, frame.model.unique())),
         f"{epochs} epoch{'s' * (epochs != '1')}",
-        f"Seed{'s' * (len(seeds) > 1)} "
-        + (span(seeds) if seeds[-1] - seeds[0] < len(seeds) else ", ".join(map(str, seeds))),
+        f"Seed{'s' * (len(seeds) > 1)} {listed}{' planned' * (len(records) < len(frame))}",
     ]
     if sizes := [size for r in records if (size := r["config"].get("curve_size", r["test_size"])) < r["test_size"]]:
         parts.append(f"Curves use {span(sizes)} of the test images")

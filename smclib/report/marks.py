@@ -82,4 +82,5 @@ def seeds(ax: Axes, runs: pd.DataFrame, metric: str) -> None:
         ax.text(0.99, row, absence(part), transform=ax.get_yaxis_transform(), ha="right", va="center", fontsize=6.5)
     ax.set_yticks(range(len(arms)), arms)
     ax.set(ylim=(max(len(arms), 1) - 0.4, -0.6), xlabel=frames.METRICS[metric].replace(", ", ",\n"))
+    ax.xaxis.set_major_locator(MaxNLocator(5))
     ax.grid(axis="x", alpha=0.5)

@@ -72,7 +72,7 @@ def panels(
             figure.set_figwidth(width + 0.7 + 0.065 * max(map(len, entries)))
         for ax in axes.flat:
             if not ax.has_data():
-                ax.text(0.5, 0.5, "no record yet", transform=ax.transAxes, ha="center", color="#777777")
+                ax.text(0.5, 0.5, "no finished run", transform=ax.transAxes, ha="center", color="#777777")
                 ax.tick_params(left=False, labelleft=False)
 
 

@@ -64,7 +64,7 @@ def compare(
     say(sources.load(config.data, config.image_size).describe())
     launch(distinct(cells), store, yes, device=on, workers=workers, keep=keep)
 
-    frame, baseline = frames.results("compare", cells, store), cells[0].arm
+    frame, baseline = frames.results("", cells, store), cells[0].arm
     title = f"Methods compared on {frames.data_label(config.data)}"
     table = tables.arms(frame, title, (METRIC, "selected_epoch", "test_accuracy", "seconds"), baseline)
     figure, sentence = _figure(frame, title), _sentence(frame, baseline)

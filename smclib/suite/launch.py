@@ -16,7 +16,7 @@ DAY = 86_400
 def launch(runs: Sequence[Run], store: Store, yes: bool = False, fresh: bool = False, **how: Any) -> None:
     """Train what is missing, leaving out ImageNet's runs if its files are not here. `how` is as for `sweep`."""
     missing = [run for run in runs if fresh or store.get(run) is None]
-    if not (how.get("ray") or imagenet_files.is_present()):
+    if not imagenet_files.is_present():
         absent = {run.id for run in missing if run.config.data == "imagenet"}
         if absent:
             say(f"Leaving out {len(absent)} ImageNet runs. {imagenet_files.how_to_supply()}.")
@@ -30,8 +30,7 @@ def launch(runs: Sequence[Run], store: Store, yes: bool = False, fresh: bool = F
 
 def _wall_seconds(runs: list[Run]) -> float:
     """On this machine's cores, which is an upper bound where it has a GPU."""
-    each = [cost.seconds(run.config) for run in runs]
-    return sum(each) / (os.cpu_count() or 1)
+    return cost.estimate(runs)["cpu"] / (os.cpu_count() or 1)
 
 
 def _ask() -> None:
