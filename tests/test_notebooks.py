@@ -1,5 +1,6 @@
 """The notebooks, through `smc reproduce` and as they are committed."""
 
+import ast
 import json
 import os
 import re
@@ -89,7 +90,8 @@ def workspace_with(*sources):
     shutil.rmtree("notebooks")
     Path("notebooks").mkdir()
     for number, source in enumerate(sources):
-        cells = [nbformat.v4.new_code_cell(code) for code in ("profile = None", f"{source}\n# study.show('x')")]
+        chapter = f"{source}\n# study.show('x', study.results('table1'))"  # so that `reproduce` selects it
+        cells = [nbformat.v4.new_code_cell(code) for code in ("profile = None", chapter)]
         cells[0].metadata.tags = ["parameters"]
         nbformat.write(
             nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}),
@@ -122,8 +124,6 @@ def test_no_kernel_outlives_a_kill(how):
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_committed_notebook_is_executed_and_clean(path):
-    import ast
-
     notebook = nbformat.read(path, 4)
     nbformat.validate(notebook)
     (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
