@@ -2,9 +2,13 @@
 
 from torch import nn
 
+from smclib.models.convolution import WideConv
 
-def conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+
+def conv(inputs: int, outputs: int, size: int, stride: int = 1, bias: bool = False) -> nn.Conv2d:
+    if (size, stride) == (3, 1) and outputs >= 128:
+        return WideConv(inputs, outputs, bias)
+    return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=bias)
 
 
 def head(features: int, num_classes: int) -> list[nn.Module]:
