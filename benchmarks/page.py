@@ -76,8 +76,8 @@ def section(rows: list[Row]) -> str:
     parts = {"evaluation_images_per_second": ",.0f", "startup_seconds": ".2f", "compilation_seconds": ".1f"}
     apart = [[f"`{r['model']}`", speed(r), *(format(r[key], form) for key, form in parts.items())] for r in best]
     return "\n\n".join([
-        f"### {first['hardware']}, {first['threads']} threads, torch {first['torch']}",
-        f"The limit, one large convolution: {limits}.",
+        f"### {first['hardware']}, {'with' if 'bfloat16' in peaks else 'without'} bfloat16",
+        f"{first['threads']} threads, torch {first['torch']}. The limit, one large convolution: {limits}.",
         against_baselines(rows, "model"),
         "Each augmentation and each method, on `resnet8`:",
         against_baselines(rows, "augment", model="resnet8"),
@@ -99,7 +99,8 @@ def speeds(rows: list[Row]) -> Row:
 
 
 def main() -> None:
-    devices = {path.stem: read(path) for path in sorted(RESULTS.glob("*.jsonl")) if path.stem != "waits"}
+    kinds = sorted({path.stem for path in RESULTS.glob("*.jsonl")} - {"waits"})
+    devices = {kind: read(RESULTS / f"{kind}.jsonl") for kind in kinds}
     waits = grid(["What", "Measured"], ([row["what"], row["result"]] for row in read(RESULTS / "waits.jsonl")))
     page = ROOT / "docs" / "performance.md"
     text = page.read_text()

@@ -158,10 +158,11 @@ def main() -> None:
     parser.add_argument("--device")
     parser.add_argument("--gpu-tests", action="store_true", help="run the GPU tests first (needs pytest)")
     parser.add_argument("--minutes", type=float, help="start no measurement after this long")
-    parser.add_argument("--out", type=Path, help="default: benchmarks/results/DEVICE.jsonl")
+    parser.add_argument("--out", type=Path, help="default: cpu, cpu-float32 or cuda.jsonl in benchmarks/results")
     arguments, started = parser.parse_args(), time.monotonic()
     device = machine.find_device(arguments.device)
-    out = arguments.out or ROOT / "benchmarks" / "results" / f"{device.type}.jsonl"
+    kind = device.type + ("-float32" if device.type == "cpu" and not machine.has_bfloat16(device) else "")
+    out = arguments.out or ROOT / "benchmarks" / "results" / f"{kind}.jsonl"
     out.parent.mkdir(parents=True, exist_ok=True)
     if arguments.gpu_tests:
         with out.with_suffix(".tests.txt").open("w") as log:

@@ -49,7 +49,7 @@ def estimate(runs: Iterable[Run]) -> dict[str, float]:
 
 
 def describe(runs: list[Run]) -> str:
-    units = {"cpu": "CPU core", "cuda": "GPU"}
+    units = {"cpu": "CPU core", "cpu-float32": "CPU core", "cuda": "GPU"}
     parts = [
         f"about {duration(total)} of one {units.get(kind, kind)} ({speeds()[kind]['hardware']})"
         for kind, total in estimate(runs).items()

@@ -29,8 +29,8 @@ def launch(runs: Sequence[Run], store: Store, yes: bool = False, fresh: bool = F
 
 
 def _wall_seconds(runs: list[Run]) -> float:
-    """On this machine's cores, which is an upper bound where it has a GPU."""
-    return cost.estimate(runs)["cpu"] / (os.cpu_count() or 1)
+    """On this machine's cores at the slowest speed on record, which is an upper bound where it has a GPU."""
+    return max(cost.estimate(runs).values()) / (os.cpu_count() or 1)
 
 
 def _ask() -> None:
