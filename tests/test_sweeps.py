@@ -107,9 +107,9 @@ def test_a_sweep_killed_at_random_moments_ends_like_one_left_alone(tiny, kills, 
         workers = children(process.pid, "smclib.suite.worker")
         time.sleep(chance.uniform(0, 0.3))
         process.send_signal([signal.SIGKILL, signal.SIGTERM, signal.SIGINT][number % 3])
-        process.communicate()
-        assert process.returncode != 0 and len(workers) == 2
+        assert process.wait(60) != 0 and len(workers) == 2
         wait_until(lambda workers=workers: not alive(workers), 20)
+        process.communicate()  # only now: it would wait for any worker that still held the pipe
     assert "trained" in start(settings).communicate()[1]
     assert stored() == in_sequence(settings)
     assert list(Path("runs/checkpoints").iterdir()) == []
