@@ -82,6 +82,16 @@ def test_a_primary_gain_that_rests_on_a_few_test_images_is_not_confirmed():
     assert verdicts.judge(pd.concat([scored("A", a), scored("B", b)]), [CLAIM], primary=True).verdict[0] == "consistent"
 
 
+@pytest.mark.parametrize(("gained", "lead"), [(14, "100 test images are too few to tell A and B"), (45, "A beats B")])
+def test_a_comparisons_gain_must_outlast_resampled_test_images(gained, lead):
+    b = np.tile(np.arange(100) < 50, (5, 1))
+    a = b.copy()
+    a[:, :10], a[:, 50 : 50 + gained], a[0, 99] = False, True, True
+    frame = pd.concat([scored("A", a), scored("B", b)], ignore_index=True)
+    frame["record"] = [{"selected": record, "test_size": 100} for record in frame.record]
+    assert contrasts.between(frame, "A", "B", "selected_accuracy").sentence("A", "B", resample=True).startswith(lead)
+
+
 HIGH, LOW, NAN = [75, 76.1, 77, 76], [70, 71, 72.2, 71], [np.nan]
 
 

@@ -37,10 +37,11 @@ class Difference(NamedTuple):
         return self.estimate.text(self.decimals)
 
     def resampled(self) -> tuple[float, float]:
-        """The interval of the difference in last-epoch accuracy, over seeds and test images."""
+        """The interval of the difference in accuracy, at the last or the selected epoch, over seeds and test images."""
 
         def table(runs: pd.DataFrame) -> np.ndarray:
-            return np.array([np.mean([*map(stats.correct, group.record)], axis=0) for _, group in runs.groupby("seed")])
+            right = runs.record.map(lambda record: stats.correct(record, self.metric == "selected_accuracy"))
+            return np.array([np.mean(list(group), axis=0) for _, group in right.groupby(runs.seed)])
 
         return stats.resampled(100 * (table(self.a) - table(self.b)))
 
@@ -57,8 +58,8 @@ class Difference(NamedTuple):
             return "inconclusive"
         return ("consistent", "contradicted")[winner]
 
-    def sentence(self, a: str, b: str) -> str:
-        """The result in words, with no full stop."""
+    def sentence(self, a: str, b: str, resample: bool = False) -> str:
+        """The result in words, with no full stop. With `resample`, a win must also outlast resampled test images."""
         n, verdict = self.estimate.n, self.verdict()
         failures = [
             f"{count} of {name}'s runs diverged" for name, count in zip((a, b), self.diverged, strict=True) if count
@@ -70,6 +71,9 @@ class Difference(NamedTuple):
         measure = re.sub(r", (?=last|best)", " at the ", METRICS[self.metric].partition(" (")[0].lower())
         mean, _, interval = self.text().partition(" ")
         basis = f"95% interval {interval} over {n} paired seeds" if interval else "no interval"
+        if resample and verdict != "inconclusive" and np.prod(wider := self.resampled()) <= 0:
+            lead = f"{self.a.record.iloc[0]['test_size']:,} test images are too few to tell {a} and {b} apart"
+            basis += ", but [{:+.2f}, {:+.2f}] with the images resampled too".format(*wider).replace("-", "−")
         unit = "" if "loss" in self.metric else " points"
         return f"{lead}: the difference in {measure} is {mean}{unit} ({'; '.join([basis, *failures])})"
 

@@ -49,9 +49,10 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return np.minimum(adjusted, 1).tolist()
 
 
-def correct(record: Record) -> np.ndarray:
-    """For each test image, 1 if the run's last epoch had it right."""
-    return np.unpackbits(np.frombuffer(base64.b64decode(record["correct"]), np.uint8), count=record["test_size"])
+def correct(record: Record, selected: bool = False) -> np.ndarray:
+    """For each test image, 1 if the run had it right at its last epoch, or at the one that validation selected."""
+    bits = base64.b64decode((record["selected"] if selected else record)["correct"])
+    return np.unpackbits(np.frombuffer(bits, np.uint8), count=record["test_size"])
 
 
 def resampled(differences: np.ndarray) -> tuple[float, float]:

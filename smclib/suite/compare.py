@@ -105,10 +105,8 @@ def _plan(data: str, methods: Sequence[str], seeds: int, equal_compute: bool, se
 def _sentence(frame: pd.DataFrame, baseline: str) -> str:
     seconds, clauses = frame.groupby("arm").seconds.mean(), []
     for arm in frame.arm.unique()[1:]:
-        clause, extra = (
-            contrasts.between(frame, arm, baseline, METRIC).sentence(arm, baseline),
-            seconds[arm] / seconds[baseline] - 1,
-        )
+        clause = contrasts.between(frame, arm, baseline, METRIC).sentence(arm, baseline, resample=True)
+        extra = seconds[arm] / seconds[baseline] - 1
         time = f", and {arm} takes {abs(extra):.0%} {'more' if extra > 0 else 'less'} training time"
         clauses.append(clause + (time if pd.notna(extra) else ""))
     return "; ".join(clauses) + "."
