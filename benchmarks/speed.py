@@ -7,6 +7,7 @@ training core's dependencies, and no data: the images are random pixels of CIFAR
 """
 
 import argparse
+import importlib.util
 import json
 import multiprocessing
 import resource
@@ -165,9 +166,12 @@ def main() -> None:
     out = arguments.out or ROOT / "benchmarks" / "results" / f"{kind}.jsonl"
     out.parent.mkdir(parents=True, exist_ok=True)
     if arguments.gpu_tests:
+        if importlib.util.find_spec("pytest") is None:
+            parser.error("--gpu-tests needs pytest; install it")
         with out.with_suffix(".tests.txt").open("w") as log:
             tests = ["-m", "gpu", "--noconftest", "--verbose", "tests/test_graph.py"]
             subprocess.run([sys.executable, "-m", "pytest", *tests], cwd=ROOT, stdout=log, stderr=log)
+        print("GPU tests:", Path(log.name).read_text().splitlines()[-1], flush=True)
     setting = {"device": device.type, "hardware": machine.hardware(device), "threads": torch.get_num_threads()}
     context = multiprocessing.get_context("forkserver")  # a clean process each time, without importing torch again
     context.set_forkserver_preload(["torch", "torchvision"])

@@ -1,4 +1,4 @@
-"""Bring what is committed into line with the records: results/small, figures/small and the executed notebooks."""
+"""Bring what is committed into line with the records: results/small, figures/small, the notebooks and the README."""
 
 import os
 import subprocess
@@ -30,10 +30,18 @@ def store(executed: Path) -> None:
     nbformat.write(notebook, ROOT / "notebooks" / executed.name)
 
 
+def quote_primary_contrasts() -> None:
+    readme, table = ROOT / "README.md", (ROOT / "figures" / "small" / "primary.md").read_text()
+    before, _, after = readme.read_text().split("<!-- primary -->")
+    grid = "".join(line for line in table.splitlines(keepends=True) if line.startswith("|"))
+    readme.write_text(f"{before}<!-- primary -->\n{grid}<!-- primary -->{after}")
+
+
 if __name__ == "__main__":
     os.chdir(ROOT)
     for command in (["export", "small"], ["reproduce", "small", "--no-train"]):
         subprocess.check_call([sys.executable, "-m", "smclib", *command])
+    quote_primary_contrasts()
     drawn = {path.name: path for path in (ROOT / "figures" / "small" / "notebooks").glob("*.ipynb")}
     with tempfile.TemporaryDirectory() as scratch:
         for path in sorted((ROOT / "notebooks").glob("*.ipynb")):

@@ -41,6 +41,11 @@ def test_the_example_profile_plans_its_runs():
     assert len(distinct(Profile("mine.yaml").cells)) == 8
 
 
+def test_the_readme_quotes_the_committed_table():
+    quoted = (ROOT / "README.md").read_text().split("<!-- primary -->")[1]
+    assert "| Claim |" in quoted and quoted in (ROOT / "figures" / "small" / "primary.md").read_text()
+
+
 def test_every_setting_is_documented():
     page = (ROOT / "docs" / "settings.md").read_text()
     assert [key for key in RunConfig.model_fields if f"`{key}`" not in page] == []

@@ -130,9 +130,8 @@ def test_a_committed_notebook_is_executed_and_clean(path):
     for assignment in ast.parse(parameters.source).body:
         ast.literal_eval(assignment.value)
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
-    assert not re.search(
-        r'vnd\.jupyter\.widget|"papermill"|iopub|"stderr"|"/(tmp|home|root|work)/|"error"', path.read_text()
-    )
+    text = re.sub(r'"image/png": ".*"', "", path.read_text())
+    assert not re.findall(r'vnd\.jupyter\.widget|"papermill"|iopub|"stderr"|/(?:tmp|home|root|work)/|"error"', text)
 
 
 @pytest.mark.slow

@@ -31,6 +31,10 @@ class Comparison(NamedTuple):
     results: pd.DataFrame
     report: Path
 
+    def __repr__(self) -> str:
+        """Without the report's path, which a saved notebook would otherwise carry to its readers."""
+        return f"Comparison({self.sentence!r})"
+
     def _repr_markdown_(self) -> str:
         return f"{self.table.to_markdown()}\n**{markdown(self.sentence)}**"
 
