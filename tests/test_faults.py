@@ -35,8 +35,11 @@ def kill_after(epoch, job, store):
         training.execute(job, store, on_epoch)
 
 
+WIDE = {"model": "small_vgg", "image_size": 16, "batch_size": 32, "precision": "float32"}  # Winograd's, where it pays
+
+
 @pytest.mark.parametrize(
-    "changes", [*({"method": m} for m in METHODS), {"dropout": 0.3, "augment": "autoaugment"}], ids=str
+    "changes", [*({"method": m} for m in METHODS), {"dropout": 0.3, "augment": "autoaugment"}, WIDE], ids=str
 )
 def test_killed_twice_equals_never_killed(tiny, changes, monkeypatch):
     extras = {"epochs": 7, "label_noise": 0.2, "val_fraction": 0.2, "curve_size": 20, "colabels": True}
