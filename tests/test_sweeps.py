@@ -92,9 +92,13 @@ def test_workers_follow_cores_memory_and_gpus(monkeypatch):
 @pytest.mark.parametrize("kills", [3, pytest.param(30, marks=pytest.mark.slow)])
 def test_a_sweep_killed_at_random_moments_ends_like_one_left_alone(tiny, kills, monkeypatch):
     # Checkpointing at every epoch makes a kill likely to land in the middle of a write.
+    # The pause in each forward pass leaves work for the last kill, however fast the machine is.
     Path("eager.py").write_text(
-        "import smclib, smclib.training.run\nsmclib.training.run.MAX_LOST_SECONDS = 0\n"
-        "def net(num_classes): return smclib.build_model('tiny_vgg', num_classes)\n"
+        "import time, smclib, smclib.training.run\nsmclib.training.run.MAX_LOST_SECONDS = 0\n"
+        "def net(num_classes):\n"
+        "    model = smclib.build_model('tiny_vgg', num_classes)\n"
+        "    model.register_forward_pre_hook(lambda *_: time.sleep(0.003))\n"
+        "    return model\n"
     )
     monkeypatch.setattr("smclib.training.run.MAX_LOST_SECONDS", 0)
     settings = [tiny | {"model": "eager:net", "method": method, "epochs": 12 + kills * 4} for method in METHODS]
