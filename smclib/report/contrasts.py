@@ -73,7 +73,7 @@ class Difference(NamedTuple):
         basis = f"95% interval {interval} over {n} paired seeds" if interval else "no interval"
         if resample and verdict != "inconclusive" and np.prod(wider := self.resampled()) <= 0:
             lead = f"{self.a.record.iloc[0]['test_size']:,} test images are too few to tell {a} and {b} apart"
-            basis += ", but [{:+.2f}, {:+.2f}] with the images resampled too".format(*wider).replace("-", "−")
+            basis += f", but {stats.interval(*wider)} with the images resampled too"
         unit = "" if "loss" in self.metric else " points"
         return f"{lead}: the difference in {measure} is {mean}{unit} ({'; '.join([basis, *failures])})"
 

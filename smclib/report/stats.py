@@ -24,8 +24,18 @@ class Estimate(NamedTuple):
     p: float = 1.0
 
     def text(self, decimals: int = 2) -> str:
-        numbers = [f"{value:+.{decimals}f}".replace("-", "−") for value in (self.mean, self.low, self.high)]
-        return "" if not self.n else numbers[0] if math.isnan(self.low) else "{} [{}, {}]".format(*numbers)
+        if not self.n:
+            return ""
+        mean = _signed(self.mean, decimals)
+        return mean if math.isnan(self.low) else f"{mean} {interval(self.low, self.high, decimals)}"
+
+
+def _signed(value: float, decimals: int) -> str:
+    return f"{value:+.{decimals}f}".replace("-", "−")
+
+
+def interval(low: float, high: float, decimals: int = 2) -> str:
+    return f"[{_signed(low, decimals)}, {_signed(high, decimals)}]"
 
 
 def paired(differences: Sequence[float] | np.ndarray) -> Estimate:

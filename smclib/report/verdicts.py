@@ -76,7 +76,7 @@ def table(judged: pd.DataFrame, frame: pd.DataFrame, title: str) -> Table:
             cells["Models"] = row["models"]
         if "holm_p" in row:
             known = pd.notna(row["holm_p"])
-            interval = f"[{row['resampled_low']:+.2f}, {row['resampled_high']:+.2f}]".replace("-", "−")
+            interval = stats.interval(row["resampled_low"], row["resampled_high"])
             cells["Seeds and test images resampled"] = interval if known else "–"
             cells["Holm's p"] = f"{row['holm_p']:.2g}" if known else "–"
         shown.append(cells | {"Verdict at this scale": row["verdict"]})
