@@ -73,3 +73,11 @@ def test_text_stays_text_in_every_format(tmp_path):
     with style.panels(NASTY[-2], "") as (figure, axes):
         axes[0, 0].plot([0, 1], label=NASTY[-2])
     assert style.rendered(figure).startswith(b"\x89PNG")  # read as mathematics, that label would not parse
+
+
+@pytest.mark.parametrize("drawn", [False, True])
+def test_an_empty_first_panel_keeps_the_scale_that_its_neighbour_needs(drawn):
+    with style.panels("Title", "Note", 1, 2, sharey=True) as (_, axes):
+        if drawn:
+            axes[0, 1].plot([0, 1], [40, 60])
+    assert bool(axes[0, 0].get_yticklabels()) == drawn

@@ -73,6 +73,7 @@ def panels(
         for ax in axes.flat:
             if not ax.has_data():
                 ax.text(0.5, 0.5, "no finished run", transform=ax.transAxes, ha="center", color="#777777")
+            if not any(other.has_data() for other in ax.get_shared_y_axes().get_siblings(ax)):
                 ax.tick_params(left=False, labelleft=False)
 
 
