@@ -215,7 +215,7 @@ def test_size_is_settable_and_normalisation_comes_from_the_data(clean, pictures)
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=60), st.integers(1, 60))
 def test_a_subset_is_as_balanced_as_the_classes_allow(labels, size):
-    whole = Split(None, np.arange(len(labels)), np.array(labels))
+    whole = Split(None, np.arange(len(labels)), np.array(labels), np.arange(len(labels)))
     part = whole.balanced(size)
     taken, available = np.bincount(part.labels, minlength=5), np.bincount(labels, minlength=5)
     assert len(part) == min(size, len(labels))

@@ -9,14 +9,15 @@ import numpy as np
 from PIL import Image
 
 from smclib.data import images
-from smclib.data.dataset import Dataset, assemble, digests
+from smclib.data.assembly import assemble, digests
+from smclib.data.dataset import Dataset
 from smclib.errors import SMCError, unknown
 
 MAX_UNPACKED_BYTES = 16 * 2**30
 _KEYS = ("x_train", "y_train", "x_test", "y_test", "classes")
 
 
-def load(path: Path, image_size: int | None, classes: Sequence[str] | None = None) -> Dataset:
+def load(path: Path, image_size: int | None, classes: Sequence[str] | None = None, published: bool = False) -> Dataset:
     """Read the archive. `classes` names its label numbers, in place of any names that it holds."""
     try:
         arrays = _arrays(path)
@@ -30,7 +31,7 @@ def load(path: Path, image_size: int | None, classes: Sequence[str] | None = Non
         source = np.concatenate([_resized(x, size) for x in pixels])
     except SMCError as error:
         raise SMCError(f"{path}: {error}") from None
-    return assemble(path, source, digests(source), names[: len(labels[0])], names[len(labels[0]) :], size)
+    return assemble(path, source, digests(source), names[: len(labels[0])], names[len(labels[0]) :], size, published)
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

@@ -1,9 +1,6 @@
-"""Labelled images in canonical order: the same images give the same data set, wherever they came from."""
+"""Labelled images, and the ways to take some of them."""
 
-import hashlib
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from smclib.errors import SMCError
 from smclib.registry import DATASETS
 
 CIFAR_MEAN, CIFAR_STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)  # as in the released code
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-TEST_SHARE = 0.2  # of each class, where the source has no test split
 
 
 @dataclass(frozen=True)
@@ -42,12 +37,15 @@ class Split:
     source: np.ndarray | OnDisk
     rows: np.ndarray
     labels: np.ndarray
+    pictures: np.ndarray  # a number for each image, which exact copies share
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, positions: np.ndarray | slice) -> Self:
-        return replace(self, rows=self.rows[positions], labels=self.labels[positions])
+        return replace(
+            self, rows=self.rows[positions], labels=self.labels[positions], pictures=self.pictures[positions]
+        )
 
     def read(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         return self.source[self.rows[positions]]
@@ -64,9 +62,14 @@ class Split:
         return self.take(np.sort(np.lexsort((self.labels, self.ranks()))[:size]))
 
     def cut(self, share: float) -> tuple[np.ndarray, np.ndarray]:
-        """Positions (kept, held out), holding out the first `share` of each class but never the whole of one."""
-        counts = np.bincount(self.labels)
-        held = self.ranks() < np.minimum(np.maximum(np.round(counts * share), 1), counts - 1)[self.labels]
+        """Positions (kept, held out), holding out the first `share` of each class but never the whole of one.
+
+        Copies of a picture count once and stay together, so that nothing held out is also trained on.
+        """
+        originals = self.take(np.sort(np.unique(self.pictures, return_index=True)[1]))
+        counts = np.bincount(originals.labels)
+        quotas = np.minimum(np.maximum(np.round(counts * share), 1), counts - 1)
+        held = np.isin(self.pictures, originals.pictures[originals.ranks() < quotas[originals.labels]])
         return np.flatnonzero(~held), np.flatnonzero(held)
 
 
@@ -102,46 +105,3 @@ class Dataset:
         names = ", ".join(self.classes[:100]) + (", ..." if len(self.classes) > 100 else "")
         sizes = f"{len(self.train):,} training and {len(self.test):,} test images at {self.image_size} px"
         return " ".join([f"{sizes}; {len(self.classes)} classes: {names}.", *self.notes])
-
-
-def digests(images: Iterable[np.ndarray]) -> np.ndarray:
-    return np.array([hashlib.sha256(np.ascontiguousarray(image).data).digest()[:16] for image in images], "S16")
-
-
-def _natural(name: str) -> tuple[list[int | str], str]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))], name
-
-
-def _spelled(names: Iterable[str]) -> Iterator[str]:
-    """Names as valid text with composed accents: macOS decomposes them, and a file name may be any bytes."""
-    return (unicodedata.normalize("NFC", name.encode(errors="backslashreplace").decode()) for name in names)
-
-
-def assemble(
-    where: Path, source: np.ndarray | OnDisk, hashes: np.ndarray, train: Sequence[str], test: Sequence[str], size: int
-) -> Dataset:
-    """Put images in canonical form. `source` holds those whose class names are `train`, then those of `test`."""
-    classes = tuple(sorted(set(_spelled(train)), key=_natural))
-    if len(classes) < 2:
-        raise SMCError(f"{where}: training needs at least 2 classes; found {list(classes)}")
-    if strangers := sorted(set(_spelled(test)) - set(classes)):
-        raise SMCError(f"{where}: the test class {strangers[0]!r} is not among the training classes")
-    number = {name: label for label, name in enumerate(classes)}
-    labels = np.array([number[name] for name in _spelled([*train, *test])], np.int64)
-
-    def ordered(rows: np.ndarray) -> Split:
-        rows = rows[np.lexsort((labels[rows], hashes[rows]))]
-        return Split(source, rows, labels[rows])
-
-    training, testing = ordered(np.arange(len(train))), ordered(np.arange(len(train), len(labels)))
-    notes: tuple[str, ...] = ()
-    if not len(testing):
-        kept, held = training.cut(TEST_SHARE)
-        if not len(held):
-            raise SMCError(f"{where}: with one image in each class, none can be set aside for testing")
-        training, testing = training.take(kept), training.take(held)
-        notes = (f"There was no test split, so {TEST_SHARE:.0%} of each class is set aside, seeded by the pixels.",)
-    digest = hashlib.sha256(repr((classes, len(training))).encode())
-    for split in (training, testing):
-        digest.update(hashes[split.rows].tobytes() + split.labels.astype("<i8").tobytes())
-    return Dataset(training, testing, classes, digest.hexdigest()[:16], size, notes)

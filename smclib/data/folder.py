@@ -12,7 +12,8 @@ import filelock
 import numpy as np
 
 from smclib.data import images, layout
-from smclib.data.dataset import Dataset, OnDisk, assemble, digests
+from smclib.data.assembly import assemble, digests
+from smclib.data.dataset import Dataset, OnDisk
 from smclib.errors import say
 from smclib.files import cache_dir, replacing, writing
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from smclib.data import imagenet_files
-from smclib.data.dataset import Dataset, assemble, digests
+from smclib.data.assembly import assemble, digests
+from smclib.data.dataset import Dataset
 from smclib.errors import SMCError
 from smclib.registry import DATASETS
 
@@ -25,6 +26,7 @@ def load(image_size: int | None) -> Dataset:
     # Reading every pixel would take an hour, so the file names stand in for the content in the canonical order.
     hashes = digests(np.frombuffer(Path(path).name.encode(), np.uint8) for path in paths)
     source = np.array([path.encode() for path in paths])
-    dataset = assemble(imagenet_files.root(), source, hashes, train.names, test.names, image_size or entry.image_size)
+    size = image_size or entry.image_size
+    dataset = assemble(imagenet_files.root(), source, hashes, train.names, test.names, size, published=True)
     notes = () if official else ("These are not the official files, so their runs are kept apart from ImageNet's.",)
     return replace(dataset, fingerprint=imagenet_files.fingerprint(), notes=notes)

@@ -35,13 +35,15 @@ def _built_in(name: str, image_size: int | None) -> "Dataset":
         path, classes = Path(__file__).with_name("fashion-sample.npz"), None
     else:
         path, classes = cifar.locate(name), cifar.CLASSES[name]
-    dataset = archive.load(path, None, classes)
+    dataset = archive.load(path, None, classes, published=True)
     if dataset.fingerprint != DATASETS[name].fingerprint:
         raise SMCError(
             f"{path} does not hold the images and labels of {DATASETS[name].label}. Move it away to have the real "
             "ones fetched, or pass its path as the data to train on it as it is"
         )
-    return dataset if image_size in (None, dataset.image_size) else archive.load(path, image_size, classes)
+    if image_size in (None, dataset.image_size):
+        return dataset
+    return archive.load(path, image_size, classes, published=True)
 
 
 def fingerprint(data: str, image_size: int | None) -> str:

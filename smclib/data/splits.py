@@ -40,7 +40,7 @@ def for_run(dataset: Dataset, config: RunConfig) -> Splits:
         order = generator(config.seed, "validation").permutation(len(clean))
         kept, held = (np.sort(order[positions]) for positions in clean.take(order).cut(config.val_fraction))
         if not len(held):
-            raise SMCError("val_fraction: with one training image in each class, none can be held out")
+            raise SMCError("val_fraction: with one distinct training image in each class, none can be held out")
         clean, train, val = clean.take(kept), train.take(kept), train.take(held)
     wrong = np.flatnonzero(train.labels != clean.labels)[:MAX_CORRUPTED]
     return Splits(train, val, test, test.balanced(config.curve_size), train.take(wrong) if len(wrong) else None)
