@@ -1,0 +1,59 @@
+"""Audit a profile's published records: pick some at random, train them again from scratch, and compare."""
+
+import argparse
+import random
+import sys
+import tempfile
+
+from smclib.errors import SMCError
+from smclib.plans.profile import Profile
+from smclib.records import Job, Record, Store, results_file
+from smclib.training.run import execute
+
+
+def judge(old: Record, new: Record, published: list[Record]) -> tuple[bool, str]:
+    """Whether the two agree: in every number on the same kind of CPU, else within the range of the run's seeds."""
+    if all(new[key] == old[key] for key in old.keys() - {"config", "cost", "commit", "machine", "versions"}):
+        return True, "identical in every number"
+    same_kind = old["machine"] == new["machine"] and old["versions"]["torch"] == new["versions"]["torch"]
+    if same_kind and new["machine"]["device"] == "cpu":
+        return False, f"it differs on the same kind of machine; it was made at commit {old['commit']}"
+    if "diverged" in (old["status"], new["status"]):
+        return old["status"] == new["status"], f"{old['status']}, then {new['status']}"
+    seeds = [r for r in published if r["config"] | {"seed": 0} == old["config"] | {"seed": 0}]
+    accuracies = [record["test_accuracy"] for record in seeds if record["status"] == "finished"]
+    gap, spread = abs(old["test_accuracy"] - new["test_accuracy"]), max(accuracies) - min(accuracies)
+    return gap <= spread, f"{gap:.2f} apart, where its {len(accuracies)} seeds span {spread:.2f}"
+
+
+def audit(profile: Profile, count: int, seed: int, scratch: Store) -> bool:
+    published = Store(published=results_file(profile.name)).published
+    cells = {cell.run.id: cell for cell in reversed(profile.cells) if cell.run.id in published}
+    if not 1 <= count <= len(cells):
+        raise SMCError(f"cannot pick {count} of the {len(cells)} records that {profile.name} has published")
+    print("| Record | Run | Published | Retrained | Agrees |\n|---|---|---|---|---|", flush=True)
+    agreements = []
+    for key in random.Random(seed).sample(sorted(cells), count):
+        (_, arm, _, run), old = cells[key], published[key]
+        execute(Job(run, threads=old["machine"]["threads"]), scratch)
+        new = scratch.get(run)
+        assert new is not None
+        agrees, why = judge(old, new, list(published.values()))
+        agreements.append(agrees)
+        name = f"{arm}, {run.config.data}, noise {run.config.label_noise:g}, seed {run.config.seed}"
+        scores = " | ".join(f"{record['test_accuracy']} ({record['machine']['precision']})" for record in (old, new))
+        print(f"| `{key}` | {name} | {scores} | {'Yes' if agrees else 'No'}: {why} |", flush=True)
+    return all(agreements)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("profile", nargs="?", default="small")
+    parser.add_argument("--count", type=int, default=3, help="how many records to pick")
+    parser.add_argument("--seed", type=int, default=0, help="of the pick")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            sys.exit(not audit(Profile(options.profile), options.count, options.seed, Store(folder)))
+        except SMCError as error:
+            sys.exit(f"error: {error}")

@@ -1,0 +1,54 @@
+"""The audit of published records."""
+
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+from smclib import SMCError
+from smclib.plans.profile import Profile, distinct
+from smclib.records import Job, Store, read_lines
+from smclib.suite.folders import export
+from smclib.training.run import execute
+
+audit = runpy.run_path(str(ROOT / "scripts" / "retrain.py"))["audit"]
+
+
+@pytest.fixture
+def published(tiny):
+    Path("mine.yaml").write_text(json.dumps({"experiments": {"one": tiny | {"arms": ["SMC-2"], "seed": [0, 1]}}}))
+    profile = Profile("mine.yaml")
+    for run in distinct(profile.cells):
+        execute(Job(run), Store())
+    return profile, export(profile, None)[0]
+
+
+def rewrite(path, change):
+    records = list(read_lines(path))
+    for record in records:
+        change(record)
+    path.write_text("\n".join(map(json.dumps, records)))
+
+
+def test_honest_records_agree_and_one_changed_number_does_not(published, capsys):
+    profile, path = published
+    assert audit(profile, 2, 0, Store("first"))
+    assert capsys.readouterr().out.count("Yes: identical") == 2 and len(list(Store("first"))) == 2
+    rewrite(path, lambda record: record["history"][0].update(train_loss=1.0))
+    assert not audit(profile, 1, 0, Store("second"))
+    with pytest.raises(SMCError, match="cannot pick 3 of the 2"):
+        audit(profile, 3, 0, Store("third"))
+
+
+@pytest.mark.parametrize(("shift", "agrees"), [(0.5, True), (60, False)])
+def test_on_another_machine_the_seeds_range_is_allowed(published, shift, agrees):
+    profile, path = published
+
+    def elsewhere(record):
+        record["machine"]["hardware"] = "another processor"
+        record["test_accuracy"] += shift
+
+    rewrite(path, elsewhere)
+    assert audit(profile, 1, 0, Store("scratch")) == agrees
