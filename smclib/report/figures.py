@@ -60,7 +60,7 @@ def weights(alpha: float = 0.9) -> Figure:
 
 
 def by_seed(runs: pd.DataFrame) -> Figure:
-    title = f"Figure 3. SGD and SMC-2 on {subject(runs)}"
+    title = f"Figure 3. Vanilla and SMC-2 on {subject(runs)}"
     with panels(title, f"{scale(runs)} {BANDS}", 1, 2) as (figure, ((left, right),)):
         marks.bars(left, runs, "seed", "test_accuracy")
         left.set(xlabel="Seed", ylabel=METRICS["test_accuracy"])

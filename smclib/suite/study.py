@@ -48,11 +48,14 @@ class Study:
 
             display(Image(style.save(output, self.out / name), width=round(90 * output.get_figwidth())))
 
-    def read(self, runs: pd.DataFrame, a: str, *rivals: str, metric: str = "test_accuracy") -> None:
+    def read(
+        self, runs: pd.DataFrame, a: str, *rivals: str, metric: str = "test_accuracy", resample: bool = False
+    ) -> None:
         """Say in words how arm `a` does against each rival, at each level of label noise."""
         lines = []
         for level, part in runs.groupby("label_noise"):
             lead = f"{frames.noise_label(level)}. " if runs.label_noise.any() else ""
             for rival in (rival for rival in rivals if {a, rival} <= set(part.arm)):
-                lines.append(f"- {text.markdown(lead + contrasts.between(part, a, rival, metric).sentence(a, rival))}.")
+                sentence = contrasts.between(part, a, rival, metric).sentence(a, rival, resample)
+                lines.append(f"- {text.markdown(lead + sentence)}.")
         display(Markdown("\n".join(lines) or "This profile does not make that comparison."))
