@@ -63,7 +63,7 @@ def test_a_published_data_set_keeps_its_official_splits(pictures, tmp_path):
     source = np.concatenate([arrays["x_train"], arrays["x_test"]])
     names = (arrays["classes"][arrays[key]] for key in ("y_train", "y_test"))
     official = assembly.assemble(Path(), source, assembly.digests(source), *names, 16, published=True)
-    entry = DATASETS["cifar100"]._replace(fingerprint=official.fingerprint)
+    entry = DATASETS["cifar100"]._replace(fingerprint=official.fingerprint, train_size=89, test_size=18)
     with (
         mock.patch.dict(DATASETS, cifar100=entry),
         mock.patch("smclib.data.cifar.locate", return_value=Path(path)),

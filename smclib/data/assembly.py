@@ -63,9 +63,11 @@ def assemble(
         return digest.hexdigest()[:16]
 
     splits = ordered(np.arange(len(train))), ordered(np.arange(len(train), len(labels)))
-    dataset = Dataset(*splits, classes, fingerprint(*splits), size)
-    if published or any(dataset.fingerprint == entry.fingerprint for entry in DATASETS.values()):
-        return dataset
+    alike = [e.fingerprint for e in DATASETS.values() if (e.train_size, e.test_size) == (len(train), len(test))]
+    if published or alike:
+        dataset = Dataset(*splits, classes, fingerprint(*splits), size)
+        if published or dataset.fingerprint in alike:
+            return dataset
     pictures = np.unique(hashes, return_inverse=True)[1]
     training, testing = (replace(split, pictures=pictures[split.rows]) for split in splits)
     training, testing, notes = _apart(where, training, testing)
