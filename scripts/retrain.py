@@ -4,10 +4,12 @@ import argparse
 import random
 import sys
 import tempfile
+from pathlib import Path
 
 from smclib.errors import SMCError
+from smclib.files import check_writable, write_text
 from smclib.plans.profile import Profile
-from smclib.records import Job, Record, Store, results_file
+from smclib.records import Job, Record, Store, read_lines, results_file, serialise
 from smclib.training.run import execute
 
 
@@ -27,7 +29,8 @@ def judge(old: Record, new: Record, published: list[Record]) -> tuple[bool, str]
 
 
 def audit(profile: Profile, count: int, seed: int, scratch: Store) -> bool:
-    published = Store(published=results_file(profile.name)).published
+    path = results_file(profile.name)
+    published = {record["id"]: record for record in read_lines(path)} if path.exists() else {}
     cells = {cell.run.id: cell for cell in reversed(profile.cells) if cell.run.id in published}
     if not 1 <= count <= len(cells):
         raise SMCError(f"cannot pick {count} of the {len(cells)} records that {profile.name} has published")
@@ -51,9 +54,15 @@ if __name__ == "__main__":
     parser.add_argument("profile", nargs="?", default="small")
     parser.add_argument("--count", type=int, default=3, help="how many records to pick")
     parser.add_argument("--seed", type=int, default=0, help="of the pick")
+    parser.add_argument("--out", type=Path, help="a file to keep the retrained records in")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            sys.exit(not audit(Profile(options.profile), options.count, options.seed, Store(folder)))
+            if options.out:
+                check_writable(options.out.parent)
+            agreed = audit(Profile(options.profile), options.count, options.seed, Store(folder))
+            if options.out:
+                write_text(options.out, "".join(map(serialise, Store(folder))))
+            sys.exit(not agreed)
         except SMCError as error:
             sys.exit(f"error: {error}")
