@@ -43,7 +43,8 @@ class Trainer:
         self.stepper = Stepper(self.step, capture_cuda if replayable and machine.device.type == "cuda" else None)
         if machine.compiled:
             torch.compiler.reset()  # or a worker's earlier runs would use up the limit on recompilations
-            self.model.compile(fullgraph=ours, dynamic=False)
+            # Not `model.compile()`, which on torch 2.11 silently skips an nn.Sequential.
+            self.model.forward = torch.compile(self.model.forward, fullgraph=ours, dynamic=False)
 
         self.history: list[dict[str, Any]] = []
         self.colabels: dict[str, Any] = {}
