@@ -4,6 +4,8 @@ Without a GPU, a graph is imitated: the step's operations are recorded once and 
 none of its Python. This file needs only the training core and pytest.
 """
 
+from functools import partial
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -11,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import smclib
 from smclib.data import sources, splits
-from smclib.training import graph, machine
+from smclib.training import graph, machine, tensor_files
 from smclib.training.trainer import Trainer
 
 VARIANTS = [
@@ -103,6 +105,20 @@ def test_replaying_trains_exactly_as_running_does(variant):
     torch.testing.assert_close(replayed.model.state_dict(), eager.model.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("model", ["tiny_vgg", "resnet8"])
+def test_compiling_takes_in_every_layer_once_for_each_kind_of_pass(model, monkeypatch):
+    convolutions = []
+
+    def counting(traced, inputs):
+        convolutions.append(sum("conv2d" in str(node.target) for node in traced.graph.nodes))
+        return traced
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counting))
+    compiled = trained(trainer(model=model, compile=True))
+    assert convolutions == [sum(isinstance(layer, torch.nn.Conv2d) for layer in compiled.model.modules())] * 2
+    assert compiled.history == trained(trainer(model=model)).history
+
+
 def frozen(owner, name):
     """A capture that freezes in a value that should be read at each replay."""
 
@@ -150,6 +166,43 @@ def test_a_real_graph_trains_as_the_eager_step_does(variant):
     replayed, eager = (trained(trainer(capture, "cuda", lr=0.01, **variant)) for capture in (graph.capture_cuda, None))
     assert replayed.stepper.replay is not None
     torch.testing.assert_close(replayed.model.state_dict(), eager.model.state_dict(), rtol=0.02, atol=0.01)
+
+
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.parametrize("method", ["smc", "smc-3"])
+@pytest.mark.parametrize("capture", [None, graph.capture_cuda], ids=["eager", "graph"])
+def test_teachers_beside_the_backward_pass_change_no_number(method, capture):
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        beside, after = (trainer(capture, "cuda", method=method, model="resnet20", image_size=28) for _ in range(2))
+        assert beside.step.side is not None
+        after.step.side = None
+        torch.testing.assert_close(*(trained(made).model.state_dict() for made in (beside, after)), rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.parametrize("augment", ["standard", "cutout", "autoaugment"])
+def test_a_gpu_sees_the_views_that_a_cpu_sees(augment):
+    here, there = (trainer(None, device, augment=augment).feed.batches(0, 2, False) for device in ("cpu", "cuda"))
+    for _ in range(10):
+        for ours, theirs in zip(tree_leaves(next(here)), tree_leaves(next(there)), strict=True):
+            # AutoAugment rounds to whole grey levels, and may round a rare pixel the other way.
+            assert ((ours - theirs.cpu()).abs() > 1e-5).float().mean() <= 0.01 * (augment == "autoaugment")
+
+
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.parametrize("method", ["smc", "dlb", "elr"])
+def test_a_gpu_run_resumes_from_its_checkpoint(method, tmp_path):
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        whole, resumed = (trainer(graph.capture_cuda, "cuda", method=method) for _ in range(2))
+        whole.epoch()
+        with tensor_files.saving_behind(tmp_path / "checkpoint.pt") as save:
+            save(whole.state_dict())
+        resumed.load_state_dict(tensor_files.load(tmp_path / "checkpoint.pt", "cuda"))
+        torch.testing.assert_close(*(trained(made).model.state_dict() for made in (whole, resumed)), rtol=0, atol=1e-5)
+    assert resumed.stepper.replay is not None
 
 
 @pytest.mark.gpu

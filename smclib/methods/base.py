@@ -38,6 +38,7 @@ class Method:
 
     channels = 1  # how many views of each batch it needs
     shared_views = False
+    advances_beside_backward = False  # whether `advance` reads no gradient and writes nothing that one depends on
 
     def __init__(self, task: Task) -> None:
         self.task, self.model = task, task.model

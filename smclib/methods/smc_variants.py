@@ -7,6 +7,8 @@ from smclib.methods.smc import SMC
 
 
 class SMCMethod(Method):
+    advances_beside_backward = True
+
     def setup(self, alpha: float, tau: float, channels: int, views: str, teacher: str, kl_weight: float) -> None:
         self.smc = SMC(self.model, self.task.total_steps, alpha, tau, kl_weight)
         self.carried, self.teacher = self.smc.carried, teacher

@@ -1,6 +1,7 @@
 """The training step. A CPU runs it as it stands; a GPU captures this same code as a graph."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -24,6 +25,9 @@ class Step:
         self.lr = scalar(self.model, config.lr)
         self.totals = self.lr.new_zeros(2)  # the epoch's summed loss and right answers
         self._norms = batch_norms(self.model)
+        # SAM moves the weights between its two passes, so nothing may read them meanwhile.
+        overlaps = machine.device.type == "cuda" and method.advances_beside_backward and not config.sam
+        self.side = torch.cuda.Stream(machine.device) if overlaps else None
 
     def __call__(self, batch: Batch) -> None:
         with torch.no_grad(), self.machine.autocast():
@@ -33,7 +37,7 @@ class Step:
             with uphill(self.parameters, self.config.rho), frozen_statistics(self._norms):
                 self._backward(batch)
         with torch.no_grad():
-            with self.machine.autocast():
+            with self.machine.autocast(), self._beside_backward():
                 self.method.advance(batch, logits)
             self._descend()
             self.totals += torch.stack([loss * len(logits), (logits.argmax(dim=1) == batch.labels).sum()])
@@ -41,8 +45,20 @@ class Step:
     def _backward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         with self.machine.autocast():
             loss, logits = self.method.loss(batch)
+        if self.side is not None:
+            self.side.wait_stream(torch.cuda.current_stream())
         loss.backward()
         return loss.detach(), logits.detach()
+
+    @contextmanager
+    def _beside_backward(self) -> Iterator[None]:
+        """On a GPU, work queued within this waits only for the forward pass, and so fills the backward pass's gaps."""
+        if self.side is None:
+            yield
+            return
+        with torch.cuda.stream(self.side):
+            yield
+        torch.cuda.current_stream().wait_stream(self.side)
 
     def _descend(self) -> None:
         used = [(p, p.grad, m) for p, m in zip(self.parameters, self.momenta, strict=True) if p.grad is not None]
