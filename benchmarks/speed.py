@@ -39,11 +39,9 @@ Row = dict[str, Any]
 
 
 def random_images(count: int, side: int) -> dict[str, Any]:
-    pixels, labels = (
-        np.random.default_rng(0).integers(256, size=(count, side, side, 3), dtype=np.uint8),
-        np.arange(count),
-    )
-    return {"x_train": pixels, "y_train": labels % 100, "x_test": pixels[:128], "y_test": labels[:128] % 100}
+    pixels = np.random.default_rng(0).integers(256, size=(count + 128, side, side, 3), dtype=np.uint8)
+    labels = np.arange(count + 128) % 100
+    return {"x_train": pixels[:count], "y_train": labels[:count], "x_test": pixels[count:], "y_test": labels[count:]}
 
 
 def now(device: torch.device) -> float:
@@ -80,14 +78,14 @@ def time_suite(case: Row, device: torch.device) -> Row:
     settings = {key: case[key] for key in ("model", "method", "augment", "precision", "compile")}
     with tempfile.TemporaryDirectory() as folder:
 
-        def run(batches: int, epochs: int) -> Row:
+        def run(batches: int, epochs: int, **changes: Any) -> Row:
             np.savez(f"{folder}/images.npz", **random_images(128 * batches, side))
             options = {"data": f"{folder}/images.npz", "image_size": side, "epochs": epochs, "lr": 0.01, **settings}
-            record = smclib.train(runs=folder, fresh=True, on=str(device), **options)
+            record = smclib.train(runs=folder, fresh=True, on=str(device), **options | changes)
             assert record["status"] == "finished"
             return record["cost"] | {"graph": record["machine"]["graph"], "images": 128 * batches * epochs}
 
-        cold = run(4 if on_gpu or case["compile"] else 1, 1)
+        cold = run(4 if on_gpu else 1, 1, compile=False)
         steps = max(2, round(SECONDS * 0.4 * case["limit"] / (4 * 128 * case["flops"])))
         epochs = 6 if case["method"] == "softtarget" else 2 if steps > 8 else 1  # long enough to refresh its targets
         batches = min(max(steps // epochs, 40 if on_gpu or case["compile"] else 2), 390 if on_gpu else 100)
@@ -96,7 +94,7 @@ def time_suite(case: Row, device: torch.device) -> Row:
         "images_per_second": cost["images"] / (cost["train_seconds"] + cost["checkpoint_seconds"]),
         "evaluation_images_per_second": 128 * (epochs + 1) / cost["evaluation_seconds"],
         "startup_seconds": cold["startup_seconds"],
-        "compilation_seconds": cold["compilation_seconds"],
+        "compilation_seconds": (cost if case["compile"] else cold)["compilation_seconds"],
         "passes": cost["passes"] / epochs,
         "graph": cost["graph"],
     }
@@ -127,7 +125,8 @@ def forward_flops(model: str, side: int) -> int:
     return counter.get_total_flops()
 
 
-def cases(models: list[str], device: torch.device, compiled: str) -> Iterator[Row]:
+def cases(models: list[str], device: torch.device, compiled: list[str]) -> Iterator[Row]:
+    """The most telling first, since the time may run out."""
     best = "bfloat16" if machine.has_bfloat16(device) else "float32"
     limits = {precision: limit(device, precision) for precision in {best, "float32"}}
 
@@ -143,19 +142,18 @@ def cases(models: list[str], device: torch.device, compiled: str) -> Iterator[Ro
             yield from (case(model, "released", "float32"), case(model, "careful"))
             if device.type == "cpu" and best != "float32":
                 yield case(model, precision="float32")
+    yield from (case(model, compile=True) for model in compiled if model in models)
     if "resnet8" in models:
-        yield from (case("resnet8", method=method) for method in METHODS)
-        for augment in ("cutout", "autoaugment"):
+        for augment in ("autoaugment", "cutout"):
             for loop, precision in (("suite", best), ("released", "float32"), ("careful", best)):
                 yield case("resnet8", loop, precision, augment=augment)
-    if compiled in models:
-        yield case(compiled, compile=True)
+        yield from (case("resnet8", method=method) for method in METHODS)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--models", nargs="+", default=PAPER + OTHERS, choices=PAPER + OTHERS)
-    parser.add_argument("--compile", default="resnet8", metavar="MODEL", help="the one model to time compiled too")
+    parser.add_argument("--compile", nargs="*", default=["resnet8"], metavar="MODEL", help="to time compiled too")
     parser.add_argument("--device")
     parser.add_argument("--gpu-tests", action="store_true", help="run the GPU tests first (needs pytest)")
     parser.add_argument("--minutes", type=float, help="start no measurement after this long")
