@@ -13,6 +13,7 @@ from smclib.data.dataset import Dataset
 from smclib.errors import SMCError, unknown
 from smclib.methods.base import Method, Task
 from smclib.models import build_model
+from smclib.models.resnet import BasicBlock, PreActivationBlock
 from smclib.seeding import torch_seed
 
 
@@ -36,6 +37,14 @@ def model_for(config: RunConfig, dataset: Dataset) -> tuple[nn.Module, torch.mem
             raise SMCError(f"{config.model} must return logits shaped {expected} for 2 images; it returned {found}")
         return model, layout
     raise SMCError(f"{config.model} cannot take images of {side} px; try another image_size ({cause})")
+
+
+def compile_model(model: nn.Module, whole_graphs: bool) -> None:
+    """A residual network is compiled by the block: blocks of one shape share their code, so depth costs nothing."""
+    torch.compiler.reset()  # or a worker's earlier runs would use up the limit on recompilations
+    blocks = [part for part in model.children() if isinstance(part, BasicBlock | PreActivationBlock)]
+    for part in blocks or [model]:  # not `part.compile()`, which on torch 2.11 silently skips an nn.Sequential
+        part.forward = torch.compile(part.forward, fullgraph=whole_graphs, dynamic=False)
 
 
 def method_for(config: RunConfig, task: Task) -> Method:

@@ -5,7 +5,7 @@ import platform
 import re
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,9 +30,14 @@ class Machine(NamedTuple):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16", cache_enabled=False)
 
-    def compiler(self, on: bool) -> Any:
+    @contextmanager
+    def compiler(self, on: bool) -> Iterator[None]:
         """Each new shape would be compiled anew, so the compiler is on only within regular steps."""
-        return torch.compiler.set_stance("default" if on else "force_eager") if self.compiled else nullcontext()
+        with ExitStack() as settings:
+            if self.compiled:
+                settings.enter_context(torch.compiler.set_stance("default" if on else "force_eager"))
+                settings.enter_context(torch._dynamo.config.patch(cache_size_limit=32))  # shapes of block, by passes
+            yield
 
     def describe(self) -> dict[str, Any]:
         return {**self._asdict(), "device": self.device.type, "hardware": hardware(self.device)}

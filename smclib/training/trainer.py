@@ -42,9 +42,7 @@ class Trainer:
         replayable = ours and not any(isinstance(module, nn.Dropout) for module in self.model.modules())
         self.stepper = Stepper(self.step, capture_cuda if replayable and machine.device.type == "cuda" else None)
         if machine.compiled:
-            torch.compiler.reset()  # or a worker's earlier runs would use up the limit on recompilations
-            # Not `model.compile()`, which on torch 2.11 silently skips an nn.Sequential.
-            self.model.forward = torch.compile(self.model.forward, fullgraph=ours, dynamic=False)
+            build.compile_model(self.model, whole_graphs=ours)
 
         self.history: list[dict[str, Any]] = []
         self.colabels: dict[str, Any] = {}
