@@ -53,6 +53,8 @@ def now(device: torch.device) -> float:
 def time_baseline(case: Row, device: torch.device) -> Row:
     import baselines
 
+    multiprocessing.set_start_method("fork", force=True)  # as in a user's script; else each loader worker imports torch
+
     warnings.filterwarnings("ignore", "This DataLoader will create")  # four workers, whatever the cores
     model = smclib.build_model(case["model"], 100)
     for layer in model.modules():
@@ -180,7 +182,7 @@ def main() -> None:
         for case in cases(arguments.models, device, arguments.compile):
             if arguments.minutes and time.monotonic() - started > 60 * arguments.minutes:
                 break
-            with ProcessPoolExecutor(1, context, multiprocessing.set_start_method, ("fork", True)) as pool:
+            with ProcessPoolExecutor(1, context) as pool:
                 row = pool.submit(measure, case, device).result()
             print(json.dumps(row | setting | {"torch": torch.__version__}), file=file)
             names = (row[key] for key in ("model", "loop", "precision", "method", "augment"))
