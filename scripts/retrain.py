@@ -38,7 +38,7 @@ def audit(profile: Profile, count: int, seed: int, scratch: Store) -> bool:
     agreements = []
     for key in random.Random(seed).sample(sorted(cells), count):
         (_, arm, _, run), old = cells[key], published[key]
-        execute(Job(run, threads=old["machine"]["threads"]), scratch)
+        execute(Job(run, threads=old["machine"]["threads"] if old["machine"]["device"] == "cpu" else None), scratch)
         new = scratch.get(run)
         assert new is not None
         agrees, why = judge(old, new, list(published.values()))
