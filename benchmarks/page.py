@@ -58,6 +58,18 @@ def against_baselines(rows: list[Row], key: str, **fixed: Any) -> str:
     return grid([key.title(), "Precision", *head], lines)
 
 
+def compiled(rows: list[Row]) -> str:
+    lines = []
+    for row in matching(rows, compile=True):
+        plain = matching(rows, model=row["model"], precision=row["precision"])
+        released = matching(rows, model=row["model"], loop="released")
+        gains = [
+            f"{row['images_per_second'] / o[0]['images_per_second']:.1f}x" if o else "–" for o in (released, plain)
+        ]
+        lines.append([f"`{row['model']}`", speed(row), *gains, f"{row['compilation_seconds']:.0f}"])
+    return grid(["Compiled", "Images/s", "Against released", "Against uncompiled", "Compiling (s)"], lines)
+
+
 def section(rows: list[Row]) -> str:
     first = rows[0]
     best = matching(rows, precision=first["precision"])
@@ -65,13 +77,13 @@ def section(rows: list[Row]) -> str:
     rows = [row | {"limit": peaks[row["precision"]]} for row in rows]
     limits = ", ".join(f"{value / 1e9:,.0f} GFLOP/s in {precision}" for precision, value in peaks.items())
     methods = [r for r in rows if matching([r], method=r["method"], model="resnet8", precision=first["precision"])]
-    compiled = [
-        f"With `compile=true`, `{r['model']}` trains at {speed(r)} images/s, "
-        f"after {r['compilation_seconds']:.0f} s of compiling."
-        for r in matching(rows, compile=True)
-    ]
     by_method = [
         [f"`{r['method']}`", f"{r['passes']:g}", speed(r), share(r), f"{r['peak_megabytes']:,}"] for r in methods
+    ]
+    variants = [
+        "Each augmentation and each method, on `resnet8`:",
+        against_baselines(rows, "augment", model="resnet8"),
+        grid(["Method", "Forward passes", "Images/s", "Share of limit", "Peak MB"], by_method),
     ]
     parts = {"evaluation_images_per_second": ",.0f", "startup_seconds": ".2f", "compilation_seconds": ".1f"}
     apart = [[f"`{r['model']}`", speed(r), *(format(r[key], form) for key, form in parts.items())] for r in best]
@@ -79,12 +91,10 @@ def section(rows: list[Row]) -> str:
         f"### {first['hardware']}, {'with' if 'bfloat16' in peaks else 'without'} bfloat16",
         f"{first['threads']} threads, torch {first['torch']}. The limit, one large convolution: {limits}.",
         against_baselines(rows, "model"),
-        "Each augmentation and each method, on `resnet8`:",
-        against_baselines(rows, "augment", model="resnet8"),
-        grid(["Method", "Forward passes", "Images/s", "Share of limit", "Peak MB"], by_method),
+        *(variants if len(methods) > 1 else []),
         "Timed apart, after torch is imported:",
         grid(["Model", "Training, images/s", "Evaluation, images/s", "Start-up (s)", "Compiling, capture (s)"], apart),
-        *compiled,
+        *([compiled(rows)] if matching(rows, compile=True) else []),
     ])  # fmt: skip
 
 

@@ -169,7 +169,7 @@ def main() -> None:
         if importlib.util.find_spec("pytest") is None:
             parser.error("--gpu-tests needs pytest; install it")
         with out.with_suffix(".tests.txt").open("w") as log:
-            tests = ["-m", "gpu", "--noconftest", "--verbose", "tests/test_graph.py"]
+            tests = ["-m", "gpu", "--noconftest", "--verbose", "--no-header", "tests/test_graph.py"]
             subprocess.run([sys.executable, "-m", "pytest", *tests], cwd=ROOT, stdout=log, stderr=log)
         print("GPU tests:", Path(log.name).read_text().splitlines()[-1], flush=True)
     setting = {"device": device.type, "hardware": machine.hardware(device), "threads": torch.get_num_threads()}

@@ -26,13 +26,21 @@ def _sizes(data: str, image_size: int | None) -> tuple[int, int, int]:
     return len(dataset.train), len(dataset.test), dataset.image_size
 
 
+def _speed(name: str, kind: str) -> dict[str, Any]:
+    """A model that was timed on a CPU only is taken to gain from this device what VGG19-BN gains."""
+    here, cpu = speeds()[kind]["models"], speeds()["cpu"]["models"]
+    if name in here or name not in cpu:
+        return here.get(name, here["vgg19_bn"])
+    gain = here["vgg19_bn"]["images_per_second"] / cpu["vgg19_bn"]["images_per_second"]
+    return cpu[name] | {"images_per_second": gain * cpu[name]["images_per_second"]}
+
+
 def seconds(config: RunConfig, kind: str = "cpu") -> float:
     """The estimated time of a run on one core, or one GPU. A model that was never timed counts as VGG19-BN."""
-    measured = speeds()[kind]
-    model = measured["models"].get(config.model, measured["models"]["vgg19_bn"])
+    model = _speed(config.model, kind)
     train, test, side = _sizes(config.data, config.image_size)
     passes = (config.train_size or train) * config.passes + min(config.curve_size or test, config.test_size or test)
-    each = measured["cores"] / (4 * model["images_per_second"]) * (side / model["image_size"]) ** 2
+    each = speeds()[kind]["cores"] / (4 * model["images_per_second"]) * (side / model["image_size"]) ** 2
     return config.epochs * passes * each
 
 
@@ -57,4 +65,4 @@ def describe(runs: list[Run]) -> str:
     text = f"Estimated cost: {', or '.join(parts)}."
     if untimed := sorted({run.config.model for run in runs} - speeds()["cpu"]["models"].keys()):
         text += f" Never timed, and so counted as vgg19_bn: {', '.join(untimed)}."
-    return text if "cuda" in speeds() else f"{text} No GPU has been timed yet."
+    return text

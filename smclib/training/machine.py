@@ -18,7 +18,7 @@ from smclib.config import RunConfig
 from smclib.errors import SMCError
 from smclib.registry import MODELS
 
-STEPS_THAT_REPAY_COMPILING = 50_000  # minutes of compiling against a few milliseconds a step, on a GPU
+STEPS_THAT_REPAY_COMPILING = 50_000  # on an H200, 25 to 40 s of compiling save 0.7 to 1 ms a step
 
 
 class Machine(NamedTuple):
