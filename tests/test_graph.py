@@ -105,8 +105,8 @@ def test_replaying_trains_exactly_as_running_does(variant):
     torch.testing.assert_close(replayed.model.state_dict(), eager.model.state_dict(), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("model", ["tiny_vgg", "resnet8"])
-def test_compiling_takes_in_every_layer_once_for_each_kind_of_pass(model, monkeypatch):
+@pytest.mark.parametrize(("model", "pieces"), [("tiny_vgg", [4]), ("resnet20", [2, 3, 2, 3, 2])])
+def test_compiling_takes_a_whole_network_or_each_shape_of_block_once(model, pieces, monkeypatch):
     convolutions = []
 
     def counting(traced, inputs):
@@ -115,7 +115,7 @@ def test_compiling_takes_in_every_layer_once_for_each_kind_of_pass(model, monkey
 
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counting))
     compiled = trained(trainer(model=model, compile=True))
-    assert convolutions == [sum(isinstance(layer, torch.nn.Conv2d) for layer in compiled.model.modules())] * 2
+    assert convolutions == pieces * 2  # the student's pass, and the teacher's
     assert compiled.history == trained(trainer(model=model)).history
 
 

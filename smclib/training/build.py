@@ -40,10 +40,11 @@ def model_for(config: RunConfig, dataset: Dataset) -> tuple[nn.Module, torch.mem
 
 
 def compile_model(model: nn.Module, whole_graphs: bool) -> None:
-    """A residual network is compiled by the block: blocks of one shape share their code, so depth costs nothing."""
+    """A network that repeats its residual blocks is compiled by the block: those of one shape share their code."""
     torch.compiler.reset()  # or a worker's earlier runs would use up the limit on recompilations
     blocks = [part for part in model.children() if isinstance(part, BasicBlock | PreActivationBlock)]
-    for part in blocks or [model]:  # not `part.compile()`, which on torch 2.11 silently skips an nn.Sequential
+    for part in blocks if len(blocks) > 3 else [model]:
+        # Not `part.compile()`, which on torch 2.11 silently skips an nn.Sequential.
         part.forward = torch.compile(part.forward, fullgraph=whole_graphs, dynamic=False)
 
 
