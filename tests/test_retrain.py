@@ -10,6 +10,7 @@ from helpers import ROOT
 from smclib import SMCError
 from smclib.plans.profile import Profile, distinct
 from smclib.records import Job, Store, read_lines
+from smclib.report import stats
 from smclib.suite.folders import export
 from smclib.training.run import execute
 
@@ -52,3 +53,12 @@ def test_on_another_machine_the_seeds_range_is_allowed(published, shift, agrees)
 
     rewrite(path, elsewhere)
     assert audit(profile, 1, 0, Store("scratch")) == agrees
+
+
+def test_small_is_complete_and_the_manual_gives_its_gpu_repeats_rightly():
+    folder = ROOT / "results" / "small"
+    accuracy = {record["id"]: record["test_accuracy"] for record in read_lines(folder / "records.jsonl")}
+    assert accuracy.keys() == {run.id for run in distinct(Profile("small").cells)}
+    gaps = [record["test_accuracy"] - accuracy[record["id"]] for record in read_lines(folder / "repeated_on_gpu.jsonl")]
+    estimate = stats.paired(gaps)
+    assert stats.interval(estimate.low, estimate.high) in (ROOT / "docs" / "reproducing.md").read_text()

@@ -66,7 +66,7 @@ def colabels(runs: pd.DataFrame) -> Figure:
     """SoftTarget's four panels, each from its arm's first seed."""
     wanted = [("Vanilla", min), ("Vanilla", max), ("Dropout", max), ("SoftTarget", max)]
     note = f"{scale(runs)} First seed's covariance of predictions on the training set; diagonal zeroed; scaled 0–1."
-    with panels("Co-label similarities", note, 1, 4, (2.5, 2.9)) as (figure, axes):
+    with panels("Co-label similarities", note, 1, 4, (2.5, 3.1)) as (figure, axes):
         for ax, (arm, pick) in zip(axes.flat, wanted, strict=True):
             ax.set(title=arm, xticks=[])
             records = [r for r in runs[runs.arm == arm].record if r and r["status"] == "finished" and r["colabels"]]
