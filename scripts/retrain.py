@@ -1,10 +1,16 @@
 """Audit a profile's published records: pick some at random, train them again from scratch, and compare."""
 
 import argparse
+import json
+import math
 import random
+import statistics
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
+
+from scipy.special import stdtrit
 
 from smclib.errors import SMCError
 from smclib.files import check_writable, write_text
@@ -13,8 +19,23 @@ from smclib.records import Job, Record, Store, read_lines, results_file, seriali
 from smclib.training.run import execute
 
 
+def seeds_spread(record: Record, published: list[Record]) -> float:
+    """The gap that two seeds stay within, 95 times in 100.
+
+    A run's own two or three seeds may all but tie, so this pools every arm with its data, model and label noise.
+    """
+    alike = ("data", "model", "train_size", "label_noise")
+    arms = defaultdict(list)
+    for other in published:
+        if other["status"] == "finished" and all(other["config"].get(k) == record["config"].get(k) for k in alike):
+            arms[json.dumps(other["config"] | {"seed": 0}, sort_keys=True)].append(other["test_accuracy"])
+    freedom = sum(len(seeds) - 1 for seeds in arms.values())
+    squares = sum(len(seeds) * statistics.pvariance(seeds) for seeds in arms.values())
+    return float(stdtrit(freedom, 0.975)) * math.sqrt(2 * squares / freedom) if freedom else 0.0
+
+
 def judge(old: Record, new: Record, published: list[Record]) -> tuple[bool, str]:
-    """Whether the two agree: in every number on the same kind of CPU, else within the range of the run's seeds."""
+    """Whether the two agree: in every number on the same kind of CPU, else within the seeds' spread."""
     if all(new[key] == old[key] for key in old.keys() - {"config", "cost", "commit", "machine", "versions"}):
         return True, "identical in every number"
     same_kind = old["machine"] == new["machine"] and old["versions"]["torch"] == new["versions"]["torch"]
@@ -22,10 +43,8 @@ def judge(old: Record, new: Record, published: list[Record]) -> tuple[bool, str]
         return False, f"it differs on the same kind of machine; it was made at commit {old['commit']}"
     if "diverged" in (old["status"], new["status"]):
         return old["status"] == new["status"], f"{old['status']}, then {new['status']}"
-    seeds = [r for r in published if r["config"] | {"seed": 0} == old["config"] | {"seed": 0}]
-    accuracies = [record["test_accuracy"] for record in seeds if record["status"] == "finished"]
-    gap, spread = abs(old["test_accuracy"] - new["test_accuracy"]), max(accuracies) - min(accuracies)
-    return gap <= spread, f"{gap:.2f} apart, where its {len(accuracies)} seeds span {spread:.2f}"
+    gap, spread = abs(old["test_accuracy"] - new["test_accuracy"]), seeds_spread(old, published)
+    return gap <= spread, f"{gap:.2f} apart, where the seeds' spread is {spread:.2f}"
 
 
 def audit(profile: Profile, count: int, seed: int, scratch: Store) -> bool:

@@ -4,6 +4,7 @@ import json
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT
 
@@ -14,7 +15,8 @@ from smclib.report import stats
 from smclib.suite.folders import export
 from smclib.training.run import execute
 
-audit = runpy.run_path(str(ROOT / "scripts" / "retrain.py"))["audit"]
+script = runpy.run_path(str(ROOT / "scripts" / "retrain.py"))
+audit, seeds_spread = script["audit"], script["seeds_spread"]
 
 
 @pytest.fixture
@@ -43,8 +45,8 @@ def test_honest_records_agree_and_one_changed_number_does_not(published, capsys)
         audit(profile, 3, 0, Store("third"))
 
 
-@pytest.mark.parametrize(("shift", "agrees"), [(0.5, True), (60, False)])
-def test_on_another_machine_the_seeds_range_is_allowed(published, shift, agrees):
+@pytest.mark.parametrize(("shift", "agrees"), [(0.5, True), (1000, False)])
+def test_on_another_machine_the_seeds_spread_is_allowed(published, shift, agrees):
     profile, path = published
 
     def elsewhere(record):
@@ -53,6 +55,19 @@ def test_on_another_machine_the_seeds_range_is_allowed(published, shift, agrees)
 
     rewrite(path, elsewhere)
     assert audit(profile, 1, 0, Store("scratch")) == agrees
+
+
+@pytest.mark.parametrize(("arms", "seeds"), [(1, 2), (1, 10), (12, 2)])
+def test_two_honest_runs_pass_the_spread_95_times_in_100(arms, seeds):
+    random, passed = np.random.default_rng(0), []
+    for _ in range(2000):
+        records = [
+            {"status": "finished", "config": {"tau": arm, "seed": seed}, "test_accuracy": random.normal(5 * arm)}
+            for arm in range(arms)
+            for seed in range(seeds)
+        ]
+        passed.append(abs(random.normal() - random.normal()) <= seeds_spread(records[0], records))
+    assert np.mean(passed) == pytest.approx(0.95, abs=0.015)
 
 
 def test_small_is_complete_and_the_manual_gives_its_gpu_repeats_rightly():
