@@ -45,7 +45,7 @@ def test_honest_records_agree_and_one_changed_number_does_not(published, capsys)
         audit(profile, 3, 0, Store("third"))
 
 
-@pytest.mark.parametrize(("shift", "agrees"), [(0.5, True), (1000, False)])
+@pytest.mark.parametrize(("shift", "agrees"), [(0.5, True), (60, False)])
 def test_on_another_machine_the_seeds_spread_is_allowed(published, shift, agrees):
     profile, path = published
 
@@ -54,6 +54,12 @@ def test_on_another_machine_the_seeds_spread_is_allowed(published, shift, agrees
         record["test_accuracy"] += shift
 
     rewrite(path, elsewhere)
+    first, _ = read_lines(path)  # two seeds alone bound the spread very loosely, so publish some more
+    more = [
+        first | {"id": str(n), "config": first["config"] | {"seed": n}, "test_accuracy": first["test_accuracy"] + n % 2}
+        for n in range(2, 10)
+    ]
+    path.write_text("\n".join(map(json.dumps, [*read_lines(path), *more])))
     assert audit(profile, 1, 0, Store("scratch")) == agrees
 
 
