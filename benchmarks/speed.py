@@ -29,7 +29,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 import smclib  # noqa: E402
-from smclib.training import machine  # noqa: E402
+from smclib.engine import machine  # noqa: E402
 
 PAPER = ["resnet8", "vgg19_bn", "resnet56", "resnet110", "preresnet110", "wrn28_10", "densenet100_12"]
 OTHERS = ["resnet20", "small_vgg", "tiny_vgg", "alexnet"]  # timed for `smc plan`, with no baselines

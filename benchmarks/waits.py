@@ -22,7 +22,7 @@ from PIL import Image
 import smclib
 from smclib.explorer import Explorer
 from smclib.files import data_dir
-from smclib.records import serialise
+from smclib.store import serialise
 
 Result = tuple[str, str]
 _PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"

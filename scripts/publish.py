@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nbformat
 
-from smclib.suite.chapters import execute
+from smclib.study.chapters import execute
 
 ROOT = Path(__file__).resolve().parents[1]
 

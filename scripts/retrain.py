@@ -12,11 +12,11 @@ from pathlib import Path
 
 from scipy.special import stdtrit
 
+from smclib.engine.run import execute
 from smclib.errors import SMCError
 from smclib.files import check_writable, write_text
 from smclib.plans.profile import Profile
-from smclib.records import Job, Record, Store, read_lines, results_file, serialise
-from smclib.training.run import execute
+from smclib.store import Job, Record, Store, read_lines, results_file, serialise
 
 
 def seeds_spread(record: Record, published: list[Record]) -> float:

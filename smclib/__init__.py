@@ -4,17 +4,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from smclib.config import RunConfig
+    from smclib.engine.kept import load_model
+    from smclib.engine.run import train
     from smclib.errors import SMCError
+    from smclib.lookahead import Lookahead, MultiView
     from smclib.methods.base import Batch, Method
-    from smclib.methods.pairing import Lookahead, MultiView
-    from smclib.methods.smc import SMC
     from smclib.models import build_model
+    from smclib.practice.compare import compare
+    from smclib.recipe import RunConfig
     from smclib.report.frames import load_records
-    from smclib.suite.compare import compare
-    from smclib.suite.study import Study
-    from smclib.training.kept import load_model
-    from smclib.training.run import train
+    from smclib.smc import SMC
+    from smclib.study.study import Study
 
 __version__ = "0.1.0"
 __all__ = [
@@ -24,19 +24,19 @@ __all__ = [
 
 # Names are imported on first use, so that planning and plotting never wait for torch, nor training for pandas.
 _HOMES = {
-    "SMC": "methods.smc",
+    "SMC": "smc",
     "Batch": "methods.base",
-    "Lookahead": "methods.pairing",
+    "Lookahead": "lookahead",
     "Method": "methods.base",
-    "MultiView": "methods.pairing",
-    "RunConfig": "config",
+    "MultiView": "lookahead",
+    "RunConfig": "recipe",
     "SMCError": "errors",
-    "Study": "suite.study",
+    "Study": "study.study",
     "build_model": "models",
-    "compare": "suite.compare",
-    "load_model": "training.kept",
+    "compare": "practice.compare",
+    "load_model": "engine.kept",
     "load_records": "report.frames",
-    "train": "training.run",
+    "train": "engine.run",
 }
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,13 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from smclib.errors import SMCError, say
+from smclib.errors import OutOfTime, SMCError, say
 from smclib.files import is_workspace, workspace
 
 if TYPE_CHECKING:
     from smclib.plans.profile import Profile
-    from smclib.records import Store
+    from smclib.store import Store
 
+_STARTED = time.time()
 app = typer.Typer(
     help="Self-discipline on multiple channels: reproduce its paper, or try it on your own images.",
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False,
@@ -44,10 +46,17 @@ def _settings(sets: list[str] | None, **flags: Any) -> dict[str, Any]:
 
 def _open(name: str, sets: list[str] | None, runs: Path | None) -> tuple["Profile", "Store"]:
     from smclib.plans.profile import Profile
-    from smclib.records import Store, results_file
+    from smclib.store import Store, results_file
 
     profile = Profile(name, _settings(sets))
     return profile, Store(runs, results_file(profile.name))
+
+
+def _deadline(minutes: float | None) -> float | None:
+    """The time at which the command must have ended, on the clock of `time.time`."""
+    if minutes is not None and not minutes > 0:
+        raise SMCError(f"--minutes {minutes:g}: it must be above 0")
+    return None if minutes is None else _STARTED + 60 * minutes
 
 
 @app.command()
@@ -59,21 +68,26 @@ def reproduce(
     runs: Runs = None,
     fresh: Fresh = False,
     no_train: Annotated[bool, Option("--no-train", help="Draw what has records, and mark the rest.")] = False,
+    no_draw: Annotated[bool, Option("--no-draw", help="Only train, as each task of a job array should.")] = False,
+    minutes: Annotated[float | None, Option(help="Checkpoint and stop within this time.")] = None,
     device: Device = None,
     workers: Workers = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Train on this Ray cluster.")] = None,
     yes: Yes = False,
 ) -> None:
     """Train a profile's runs, and draw its figures and tables."""
-    from smclib.suite.reproduce import reproduce
+    from smclib.study.reproduce import reproduce
 
-    if fresh and no_train:
-        raise SMCError("--fresh trains everything and --no-train nothing; choose one")
+    training = {"--fresh": fresh, "--no-draw": no_draw, "--minutes": minutes, "--workers": workers, "--ray": ray}
+    for flag in (flag for flag, value in (training | {"--device": device}).items() if value and no_train):
+        raise SMCError(f"{flag} is about training, and --no-train trains nothing; choose one")
+    if fresh and minutes:
+        raise SMCError("--fresh would start each slice of --minutes over again; use an empty --runs folder instead")
     chosen, store = _open(profile, sets, runs)
     folder = (out or workspace() / "figures" / chosen.name).resolve()
-    how = {"yes": yes, "fresh": fresh, "device": device, "workers": workers, "ray": ray}
-    report = reproduce(chosen, store, folder, only or (), not no_train, **how)
-    print(f"Wrote the figures and tables, and {report}")
+    how = {"yes": yes, "fresh": fresh, "device": device, "workers": workers, "ray": ray, "deadline": _deadline(minutes)}
+    if report := reproduce(chosen, store, folder, only or (), not no_train, not no_draw, **how):
+        print(f"Wrote the figures and tables, and {report}")
 
 
 @app.command()
@@ -117,11 +131,11 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train one run, and print its result."""
-    from smclib.config import RunConfig
+    from smclib.recipe import RunConfig
 
     settings = _settings(sets, data=data, model=model, method=method, epochs=epochs, seed=seed)
     RunConfig.of(**settings)  # a mistake is reported before torch is loaded
-    from smclib.training.run import train
+    from smclib.engine.run import train
 
     with redirect_stdout(sys.stderr):  # a model of the user's own may print
         record = train(runs=runs, keep=keep, fresh=fresh, on=device, verbose=True, **settings)
@@ -153,7 +167,7 @@ def compare(
     yes: Yes = False,
 ) -> None:
     """Compare methods on your own images."""
-    from smclib.suite.compare import compare
+    from smclib.practice.compare import compare
 
     names, settings = methods.replace(" ", "").strip(",").split(","), _settings(sets, model=model, epochs=epochs)
     result = compare(
@@ -167,7 +181,7 @@ def compare(
 @app.command()
 def export(profile: ProfileName, sets: Sets = None, runs: Runs = None) -> None:
     """Add a profile's finished records to results/."""
-    from smclib.suite import folders
+    from smclib.study import folders
 
     target, found, planned = folders.export(_open(profile, sets, runs)[0], runs)
     print(f"{target} holds {found} of the profile's {planned} runs.")
@@ -176,7 +190,7 @@ def export(profile: ProfileName, sets: Sets = None, runs: Runs = None) -> None:
 @app.command()
 def init(folder: Annotated[Path, Argument(help="Where to put them.")] = Path()) -> None:
     """Copy the notebooks and profiles to a folder, for editing."""
-    from smclib.suite import folders
+    from smclib.study import folders
 
     print(f"Copied {folders.init(folder)} files to {folder.resolve()}; any that were there are untouched.")
 
@@ -196,6 +210,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, as for Ctrl-C, so that children are stopped
     try:
         app()
+    except OutOfTime as ending:
+        say(str(ending))
     except (SMCError, OSError) as error:
         say(f"Error: {error}")
         sys.exit(1)

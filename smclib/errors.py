@@ -9,6 +9,10 @@ class SMCError(ValueError):
     """A fault that the user can mend. The command line prints its message alone, with no traceback."""
 
 
+class OutOfTime(SMCError):
+    """The time that the command was given is up. Nothing went wrong, and the same command goes on from here."""
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> SMCError:
     """The error for a name that is not among `known`: it offers the nearest one, or lists them."""
     names = {each.lower(): each for each in known}

@@ -3,11 +3,6 @@
 import math
 
 
-def kl_share(alpha: float, progress: float) -> float:
-    """Lambda in Eq. 8: the share of the loss that the teachers get, as `progress` goes from 0 to 1."""
-    return alpha * (1 - math.cos(math.pi * progress)) / 2
-
-
 def learning_rate(initial: float, schedule: str, epoch: int, epochs: int) -> float:
     """The rate in `epoch`, counted from 0: cosine decay, or a tenth after each third of the training."""
     if schedule == "step":

@@ -13,7 +13,7 @@ from torchvision.transforms.v2 import functional as TF
 from smclib import RunConfig
 from smclib.data import images
 from smclib.data.dataset import CIFAR_MEAN, CIFAR_STD
-from smclib.training import augment, photos
+from smclib.engine import augment, photos
 
 
 def sample(count, seed=0):
@@ -64,7 +64,10 @@ def test_cutout_zeroes_a_clipped_square_after_normalising(data, side):
 
 def test_autoaugment_gives_each_image_what_torchvision_gives_it_alone():
     pixels, draws = sample(500)
-    reference, views = v2.AutoAugment(v2.AutoAugmentPolicy.CIFAR10), view(pixels, draws, augment="autoaugment")
+    reference, views = (
+        v2.AutoAugment(v2.AutoAugmentPolicy.CIFAR10, fill=128),
+        view(pixels, draws, augment="autoaugment"),
+    )
     for image, draw, ours in zip(pixels, draws, views, strict=True):
         number, uniforms = int(draw[augment.POLICY] * 25), []
         for stage, (name, probability, _) in enumerate(reference._policies[number]):

@@ -12,9 +12,9 @@ from helpers import smc, write_folder
 
 import smclib
 from smclib import SMCError
+from smclib.practice.compare import _plan
 from smclib.report import page, style
-from smclib.report.text import Table
-from smclib.suite.compare import _plan
+from smclib.report.formats import Table
 
 NASTY = ["<b>bold", "a|b", "_x_y_", "$5 or $6", "=1+1", "[a](b)", "100% & #1", "back\\slash", "$\\bad{$", "&lt;"]
 

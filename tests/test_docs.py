@@ -14,7 +14,7 @@ from smclib import RunConfig
 from smclib.plans.profile import Profile, distinct
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["", "data", "models", "methods", "training", "plans", "report", "suite", "explorer", "cli"]
+LAYERS = ["", "data", "models", "methods", "engine", "plans", "report", "study", "practice", "explorer", "cli"]
 
 
 def blocks(page, language):
@@ -25,7 +25,9 @@ def test_the_python_examples_run(tmp_path, pictures):
     write_folder(tmp_path / "my_images", pictures)
     Image.fromarray(pictures["x_test"][0]).save("photo.png")
     script = []
-    for code in blocks("docs/own-data.md", "python") + blocks("README.md", "python"):
+    for code in (
+        blocks("docs/own-data.md", "python") + blocks("docs/own-code.md", "python") + blocks("README.md", "python")
+    ):
         if module := re.match(r"# (\w+\.py)\n", code):
             Path(module[1]).write_text(code)
         else:
@@ -37,7 +39,7 @@ def test_the_python_examples_run(tmp_path, pictures):
 
 
 def test_the_example_profile_plans_its_runs():
-    Path("mine.yaml").write_text(*blocks("docs/settings.md", "yaml"))
+    Path("mine.yaml").write_text(*blocks("docs/profiles.md", "yaml"))
     assert len(distinct(Profile("mine.yaml").cells)) == 8
 
 

@@ -10,7 +10,7 @@ import pytest
 from helpers import SMC, alive, children, smc, wait_until
 
 from smclib.explorer import Explorer
-from smclib.records import Store
+from smclib.store import Store
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
@@ -21,7 +21,7 @@ def test_a_trained_setting_joins_the_map_and_only_picking_it_reads_the_test_set(
     explorer.pick()
     assert "first" in explorer.status.value and not explorer.result.value
     explorer.train().join()
-    assert explorer.status.value == "Done." and not children(os.getpid(), "smclib.suite.worker")
+    assert explorer.status.value == "Done." and not children(os.getpid(), "smclib.study.worker")
 
     restarted = Explorer(**tiny)
     assert list(restarted.scene.tried) == [(0.5, 2)] and restarted.scene.nearest((0.9, 1.5)) == (0.5, 2)
@@ -85,7 +85,7 @@ def test_in_jupyterlab(tmp_path, monkeypatch):
             move(1, "ArrowRight", 4)
             click("Train")
             expect(status).to_contain_text("Training α")
-            assert (workers := children(lab.pid, "smclib.suite.worker"))
+            assert (workers := children(lab.pid, "smclib.study.worker"))
             click("Stop")
             expect(status).to_contain_text("Stopped")
             assert not alive(workers) and len(list(Store())) == 2

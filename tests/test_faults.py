@@ -12,11 +12,12 @@ import torch
 from helpers import METHODS, ROOT, outcome
 
 import smclib
-from smclib import RunConfig, SMCError, records
+from smclib import RunConfig, SMCError
+from smclib import store as records
 from smclib.data import sources
-from smclib.records import Job, Store
-from smclib.training import run as training
-from smclib.training import tensor_files
+from smclib.engine import run as training
+from smclib.engine import tensor_files
+from smclib.store import Job, Store
 
 STORED = ROOT / "tests" / "data" / "format-1"
 
@@ -59,9 +60,9 @@ def test_killed_twice_equals_never_killed(tiny, changes, monkeypatch):
 
 def test_resuming_keeps_the_threads_and_precision(tiny, monkeypatch):
     ours, store = job(**tiny | {"threads": None}), Store()
-    monkeypatch.setattr("smclib.training.machine.has_bfloat16", lambda device: False)
+    monkeypatch.setattr("smclib.engine.machine.has_bfloat16", lambda device: False)
     kill_after(1, ours._replace(threads=1), store)
-    monkeypatch.setattr("smclib.training.machine.has_bfloat16", lambda device: True)
+    monkeypatch.setattr("smclib.engine.machine.has_bfloat16", lambda device: True)
     training.execute(ours._replace(threads=2), store)
     assert [store.get(ours.run)["machine"][key] for key in ("threads", "precision")] == [1, "float32"]
 

@@ -13,8 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import smclib
 from smclib.data import sources, splits
-from smclib.training import graph, machine, tensor_files
-from smclib.training.trainer import Trainer
+from smclib.engine import graph, machine, tensor_files
+from smclib.engine.trainer import Trainer
 
 VARIANTS = [
     *({"method": name} for name in ("vanilla", "lsr", "dlb", "sam", "smc", "smc-3", "smc+sam", "mixup", "elr")),

@@ -10,11 +10,11 @@ from scipy.special import log_softmax, rel_entr, softmax
 from torch import nn
 
 from smclib import SMC, RunConfig
+from smclib.engine.build import method_for
+from smclib.engine.machine import Machine
+from smclib.engine.step import Step
 from smclib.methods.base import Batch, Task
 from smclib.methods.tools import batch_norms, frozen_statistics, soft_kl
-from smclib.training.build import method_for
-from smclib.training.machine import Machine
-from smclib.training.step import Step
 
 RANDOM = np.random.default_rng(0)
 Z, B, C = RANDOM.normal(size=(3, 4, 3)) * 2

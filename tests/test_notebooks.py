@@ -17,7 +17,7 @@ import pytest
 from helpers import ROOT, SMC, alive, children, smc, wait_until
 
 import smclib
-from smclib.suite import chapters, folders
+from smclib.study import chapters, folders
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 OUTPUTS = [f"figure{n}.{kind}" for n in range(2, 7) for kind in ("png", "pdf")]

@@ -17,8 +17,8 @@ from scipy.io import savemat
 import smclib
 from smclib import SMCError
 from smclib.data import cifar, sources
+from smclib.engine import photos
 from smclib.registry import DATASETS
-from smclib.training import photos
 
 PIXELS = np.random.default_rng(0).integers(256, size=(20, 32, 32, 3), dtype=np.uint8)
 LABELS = np.arange(20) % 10

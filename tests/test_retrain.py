@@ -9,11 +9,11 @@ import pytest
 from helpers import ROOT
 
 from smclib import SMCError
+from smclib.engine.run import execute
 from smclib.plans.profile import Profile, distinct
-from smclib.records import Job, Store, read_lines
 from smclib.report import stats
-from smclib.suite.folders import export
-from smclib.training.run import execute
+from smclib.store import Job, Store, read_lines
+from smclib.study.folders import export
 
 script = runpy.run_path(str(ROOT / "scripts" / "retrain.py"))
 audit, seeds_spread = script["audit"], script["seeds_spread"]

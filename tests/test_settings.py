@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from smclib import RunConfig, SMCError
 from smclib.plans.profile import Profile, distinct, parse_overrides
-from smclib.records import Run
+from smclib.store import Run
 
 CLEAN = """\
 defaults:
@@ -149,8 +149,8 @@ def test_the_paper_plan_is_the_whole_protocol_and_needs_no_data():
     ("code", "absent"),
     [
         ("from smclib.cli import app; app(['plan', 'paper'], standalone_mode=False)", "torch numpy pandas"),
-        ("import smclib.suite.study, smclib.report.extras, smclib.explorer", "torch"),
-        ("import smclib.training.run", "pandas matplotlib IPython ray yaml typer"),
+        ("import smclib.study.study, smclib.report.extras, smclib.explorer", "torch"),
+        ("import smclib.engine.run", "pandas matplotlib IPython ray yaml typer"),
     ],
 )
 def test_each_layer_imports_only_what_it_needs(code, absent):

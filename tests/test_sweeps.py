@@ -16,15 +16,15 @@ from helpers import METHODS, alive, children, outcome, wait_until
 import smclib
 from smclib import RunConfig, SMCError
 from smclib.data import sources
-from smclib.records import Store
-from smclib.suite import sweep as sweeping
+from smclib.store import Store
+from smclib.study import sweep as sweeping
 
 SCRIPT = """
 import json, sys
 from smclib import RunConfig, cli
 from smclib.data import sources
-from smclib.records import Store
-from smclib.suite.sweep import sweep
+from smclib.store import Store
+from smclib.study.sweep import sweep
 runs = sources.identify(RunConfig.of(**each) for each in json.loads(sys.argv[1]))
 cli.app = lambda: sweep(runs, Store("runs"), workers=2)
 cli.main()
@@ -94,13 +94,13 @@ def test_a_sweep_killed_at_random_moments_ends_like_one_left_alone(tiny, kills, 
     # Checkpointing at every epoch makes a kill likely to land in the middle of a write.
     # The pause in each forward pass leaves work for the last kill, however fast the machine is.
     Path("eager.py").write_text(
-        "import time, smclib, smclib.training.run\nsmclib.training.run.MAX_LOST_SECONDS = 0\n"
+        "import time, smclib, smclib.engine.run\nsmclib.engine.run.MAX_LOST_SECONDS = 0\n"
         "def net(num_classes):\n"
         "    model = smclib.build_model('tiny_vgg', num_classes)\n"
         "    model.register_forward_pre_hook(lambda *_: time.sleep(0.003))\n"
         "    return model\n"
     )
-    monkeypatch.setattr("smclib.training.run.MAX_LOST_SECONDS", 0)
+    monkeypatch.setattr("smclib.engine.run.MAX_LOST_SECONDS", 0)
     settings = [tiny | {"model": "eager:net", "method": method, "epochs": 12 + kills * 4} for method in METHODS]
     chance = random.Random(0)
     for number in range(kills):
@@ -108,7 +108,7 @@ def test_a_sweep_killed_at_random_moments_ends_like_one_left_alone(tiny, kills, 
         wait_until(
             lambda began=began: Path("runs/checkpoints").exists() and Path("runs/checkpoints").stat().st_mtime > began
         )
-        workers = children(process.pid, "smclib.suite.worker")
+        workers = children(process.pid, "smclib.study.worker")
         time.sleep(chance.uniform(0, 0.3))
         process.send_signal([signal.SIGKILL, signal.SIGTERM, signal.SIGINT][number % 3])
         assert process.wait(60) != 0 and len(workers) == 2

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 import smclib
+from smclib.engine.build import method_for
+from smclib.engine.machine import Machine
+from smclib.engine.step import Step
 from smclib.methods.base import Batch, Task
 from smclib.schedule import learning_rate
-from smclib.training.build import method_for
-from smclib.training.machine import Machine
-from smclib.training.step import Step
 
 TRACES = json.loads((Path(__file__).parent / "data" / "traces.json").read_text())
 STEPS = TRACES["epochs"] * TRACES["steps_per_epoch"]

@@ -13,9 +13,9 @@ from PIL import Image
 import smclib
 from smclib import RunConfig, SMCError
 from smclib.data import sources
+from smclib.engine import feed
+from smclib.engine.scores import Scores, colabels
 from smclib.report import stats
-from smclib.training import feed
-from smclib.training.scores import Scores, colabels
 
 OWN = """
 import smclib, torch

@@ -70,7 +70,7 @@ def _downloaded(name: str, split: str) -> Arrays:
     import pyarrow.parquet
 
     folder, column, sums = DOWNLOADS[name]
-    host = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+    host = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
     url, file = f"{host}/datasets/uoft-cs/{name}/resolve/main/{folder}/", f"{split}-00000-of-00001.parquet"
     source = pooch.create(data_dir() / name, url, registry={file: sums[split]}, retry_if_failed=2)
     try:

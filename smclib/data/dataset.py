@@ -101,6 +101,13 @@ class Dataset:
         std = np.sqrt((counts * (levels - mean[:, None]) ** 2).sum(axis=1))
         return mean.round(4).tolist(), np.maximum(std, 0.01).round(4).tolist()
 
+    def in_memory(self) -> Self:
+        """The data set with its pixels inside it, to send to another machine."""
+        if not isinstance(self.train.source, OnDisk):
+            return self
+        pixels = np.asarray(np.load(self.train.source.path, mmap_mode="r"))
+        return replace(self, train=replace(self.train, source=pixels), test=replace(self.test, source=pixels))
+
     def describe(self) -> str:
         names = ", ".join(self.classes[:100]) + (", ..." if len(self.classes) > 100 else "")
         sizes = f"{len(self.train):,} training and {len(self.test):,} test images at {self.image_size} px"

@@ -5,10 +5,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from smclib.config import RunConfig
 from smclib.errors import SMCError
-from smclib.records import Run
+from smclib.recipe import RunConfig
 from smclib.registry import DATASETS
+from smclib.store import Run
 
 if TYPE_CHECKING:
     from smclib.data.dataset import Dataset
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # The readers are imported where they are used: planning on built-in data needs neither them nor numpy.
 
 
-def load(data: str, image_size: int | None = None) -> "Dataset":
+def load(data: str, image_size: int | None = None, fit: str = "whole") -> "Dataset":
     """The images that `data` names: a built-in data set, an .npz file or a folder."""
     from smclib.data import archive, folder, imagenet
 

@@ -1,16 +1,19 @@
 """The images and labels that one run sees: its subset, its label noise and its validation split."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from smclib.config import RunConfig
+from smclib.data import cifar
 from smclib.data.dataset import Dataset, Split
 from smclib.errors import SMCError
+from smclib.recipe import RunConfig
 from smclib.seeding import generator
 
 MAX_CORRUPTED = 500  # how many wrongly labelled images are scored after each epoch
+LOOK_ALIKES = {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat": "dog", "dog": "cat"}
 
 
 class Splits(NamedTuple):
@@ -27,6 +30,14 @@ def with_noise(labels: np.ndarray, share: float, num_classes: int, seed: int) ->
     return np.where(random.random(len(labels)) < share, random.integers(num_classes, size=len(labels)), labels)
 
 
+def with_pair_noise(labels: np.ndarray, share: float, classes: Sequence[str], seed: int) -> np.ndarray:
+    """Move each label, with probability `share`, to one other class: on CIFAR-10 its look-alike, elsewhere the next."""
+    partners = np.roll(np.arange(len(classes)), -1)
+    if list(classes) == cifar.CLASSES["cifar10"]:
+        partners = np.array([classes.index(LOOK_ALIKES.get(name, name)) for name in classes])
+    return np.where(generator(seed, "label noise").random(len(labels)) < share, partners[labels], labels)
+
+
 def for_run(dataset: Dataset, config: RunConfig) -> Splits:
     for key, size, split in (("train", config.train_size, dataset.train), ("test", config.test_size, dataset.test)):
         if size and size > len(split):
@@ -34,7 +45,11 @@ def for_run(dataset: Dataset, config: RunConfig) -> Splits:
     if config.train_size and config.train_size < len(dataset.classes):
         raise SMCError(f"train_size = {config.train_size} is too few for {len(dataset.classes)} classes")
     clean, test = dataset.train.balanced(config.train_size), dataset.test.balanced(config.test_size)
-    train = replace(clean, labels=with_noise(clean.labels, config.label_noise, len(dataset.classes), config.seed))
+    if config.noise_kind == "pair":
+        labels = with_pair_noise(clean.labels, config.label_noise, dataset.classes, config.seed)
+    else:
+        labels = with_noise(clean.labels, config.label_noise, len(dataset.classes), config.seed)
+    train = replace(clean, labels=labels)
     val = None
     if config.val_fraction:
         order = generator(config.seed, "validation").permutation(len(clean))

@@ -13,10 +13,10 @@ from smclib.errors import SMCError
 from smclib.explorer.picture import HEIGHT, WIDTH, Picture
 from smclib.explorer.scene import Point, Scene
 from smclib.plans import cost
-from smclib.records import Job, Run, Store
 from smclib.registry import MODELS
-from smclib.suite.launch import launch
-from smclib.suite.worker import Worker
+from smclib.store import Job, Run, Store
+from smclib.study.launch import launch
+from smclib.study.worker import Worker
 
 
 class Explorer:

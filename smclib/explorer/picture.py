@@ -12,10 +12,10 @@ from PIL import Image
 from scipy.special import softmax
 
 from smclib.explorer.scene import Point, Scene
-from smclib.records import Record
 from smclib.report.figures import draw_weights
 from smclib.report.frames import data_label, model_label, noise_label
 from smclib.report.style import COLOURS, styled
+from smclib.store import Record
 
 WIDTH, HEIGHT = 1000, 560
 _BLUE, _GREY, _LIVE = COLOURS["SMC-2"], COLOURS["Vanilla"], COLOURS["SoftTarget"]

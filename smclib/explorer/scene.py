@@ -7,11 +7,11 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from smclib.config import RunConfig
 from smclib.data import images, sources, splits
 from smclib.errors import SMCError
-from smclib.records import Record, Run, Store
-from smclib.suite.compare import PRACTICE
+from smclib.practice.compare import PRACTICE
+from smclib.recipe import RunConfig
+from smclib.store import Record, Run, Store
 
 # On the embedded sample, a run takes a few seconds.
 QUICK: dict[str, Any] = {"model": "tiny_vgg", "image_size": 14, "train_size": 800, "epochs": 90, "val_fraction": 0.37}
@@ -25,7 +25,7 @@ def defaults(data: str) -> dict[str, Any]:
 class Scene:
     def __init__(self, store: Store, settings: dict[str, Any]) -> None:
         self.store, self.settings = store, defaults(settings["data"]) | settings
-        (self.vanilla_run,) = sources.identify([RunConfig.of(**self.settings | {"method": "vanilla"})])
+        (self.vanilla_run,) = sources.identify([RunConfig.taking(**self.settings | {"method": "vanilla"})])
         self.config = config = self.vanilla_run.config
         dataset = sources.load(config.data, config.image_size)
         val = splits.for_run(dataset, config).val
@@ -37,7 +37,7 @@ class Scene:
         self.refresh()
 
     def run(self, point: Point) -> Run:
-        config = RunConfig.of(**self.settings | {"method": "smc", "alpha": point[0], "tau": point[1]})
+        config = RunConfig.taking(**self.settings | {"method": "smc", "alpha": point[0], "tau": point[1]})
         return Run.of(config, self.vanilla_run.fingerprint)
 
     def refresh(self) -> None:

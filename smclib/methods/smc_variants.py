@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from smclib.methods.base import Batch, Method
-from smclib.methods.smc import SMC
+from smclib.smc import SMC
 
 
 class SMCMethod(Method):

@@ -3,8 +3,8 @@
 from torch import nn
 
 from smclib import registry
-from smclib.config import model_name
 from smclib.errors import SMCError
+from smclib.recipe import model_name
 
 
 def build_model(name: str, num_classes: int, dropout: float = 0.0) -> nn.Module:

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from smclib.config import RunConfig
 from smclib.data import sources
 from smclib.files import resource
-from smclib.records import Run
+from smclib.recipe import RunConfig
 from smclib.registry import DATASETS
+from smclib.store import Run
 
 
 @cache

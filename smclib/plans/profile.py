@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from smclib.config import Positive, RunConfig, check_key
 from smclib.data.sources import identify
 from smclib.errors import SMCError, unknown
 from smclib.files import resource, workspace
 from smclib.plans import yaml_files
-from smclib.records import Run
+from smclib.recipe import Positive, RunConfig, check_key
 from smclib.registry import match
+from smclib.store import Run
 
 MAX_RUNS = 50_000
 Settings = dict[str, str | list[str] | dict[str, str]]
@@ -164,5 +164,5 @@ class Profile:
 def _config(settings: dict[str, Any]) -> RunConfig:
     with _within("epoch_factor"):
         factor = _FACTOR.validate_python(settings.pop("epoch_factor", 1))
-    config = RunConfig.of(**settings)
+    config = RunConfig.taking(**settings)
     return config.model_copy(update={"epochs": max(1, round(config.epochs * factor))})

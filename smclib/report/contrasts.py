@@ -58,7 +58,7 @@ class Difference(NamedTuple):
             return "inconclusive"
         return ("consistent", "contradicted")[winner]
 
-    def sentence(self, a: str, b: str, resample: bool = False) -> str:
+    def sentence(self, a: str, b: str, resample: bool = True) -> str:
         """The result in words, with no full stop. With `resample`, a win must also outlast resampled test images."""
         n, verdict = self.estimate.n, self.verdict()
         failures = [

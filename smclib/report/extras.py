@@ -8,7 +8,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from smclib.report import marks
+from smclib.report import plots
 from smclib.report.figures import BANDS
 from smclib.report.frames import METRICS, noise_label, scale
 from smclib.report.style import look, panels
@@ -30,7 +30,7 @@ def seeds(runs: pd.DataFrame, title: str) -> Figure:
     note, size = f"{scale(runs)} Each dot is a seed; bars are means.", (3.5, 1.1 + 0.3 * runs.arm.nunique())
     with panels(title, note, 1, len(parts), size) as (figure, axes):
         for column, (ax, (name, part, metric)) in enumerate(zip(axes.flat, parts, strict=False)):
-            marks.seeds(ax, part, metric)
+            plots.seeds(ax, part, metric)
             ax.set_title(name)
             if column and list(part.arm.unique()) == list(parts[column - 1][1].arm.unique()):
                 ax.tick_params(labelleft=False)
@@ -57,7 +57,7 @@ def curves(runs: pd.DataFrame, title: str, measures: Sequence[str]) -> Figure:
     parts = [(name, part, measure) for name, part in _by_noise(runs) for measure in measures]
     with panels(title, f"{scale(runs)} {BANDS}", 1, len(parts), (3.6, 2.9)) as (figure, axes):
         for ax, (name, part, measure) in zip(axes.flat, parts, strict=False):
-            marks.curves(ax, part, measure)
+            plots.curves(ax, part, measure)
             ax.set_title(name)
     return figure
 

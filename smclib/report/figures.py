@@ -7,10 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from smclib.report import marks
+from smclib.report import plots
 from smclib.report.frames import METRICS, data_label, is_official, model_label, noise_label, scale
 from smclib.report.style import COLOURS, panels
-from smclib.schedule import kl_share
+from smclib.smc import kl_share
 
 BANDS = "Lines are means; bands run from the lowest seed to the highest."
 PROGRESS = np.linspace(0, 1, 101)
@@ -62,9 +62,9 @@ def weights(alpha: float = 0.9) -> Figure:
 def by_seed(runs: pd.DataFrame) -> Figure:
     title = f"Figure 3. Vanilla and SMC-2 on {subject(runs)}"
     with panels(title, f"{scale(runs)} {BANDS}", 1, 2) as (figure, ((left, right),)):
-        marks.bars(left, runs, "seed", "test_accuracy")
+        plots.bars(left, runs, "seed", "test_accuracy")
         left.set(xlabel="Seed", ylabel=METRICS["test_accuracy"])
-        marks.curves(right, runs, "test_accuracy")
+        plots.curves(right, runs, "test_accuracy")
     return figure
 
 
@@ -76,7 +76,7 @@ def noise(runs: pd.DataFrame, number: int) -> Figure:
     with panels(title, note, len(models), 2, (3.7, 2.5), sharey="row") as (figure, axes):
         for row, model in zip(axes, models, strict=False):
             for ax, metric, rule in zip(row, ("best_accuracy", "test_accuracy"), ("best test", "last"), strict=True):
-                marks.bars(ax, runs[runs.model == model], "label_noise", metric, lambda share: f"{100 * share:g}%")
+                plots.bars(ax, runs[runs.model == model], "label_noise", metric, lambda share: f"{100 * share:g}%")
                 ax.set(title=f"{model_label(model)}, {rule} epoch", xlabel="Label noise η")
             row[0].set_ylabel("Test accuracy (%)")
     return figure
@@ -88,7 +88,7 @@ def noise_curves(runs: pd.DataFrame) -> Figure:
     with panels(title, note, len(models), len(levels), (2.3, 2.4), sharey="row") as (figure, axes):
         for row, model in zip(axes, models, strict=False):
             for ax, level in zip(row, levels, strict=True):
-                marks.curves(ax, runs[(runs.model == model) & (runs.label_noise == level)], "test_accuracy")
+                plots.curves(ax, runs[(runs.model == model) & (runs.label_noise == level)], "test_accuracy")
                 ax.set(title=f"{model_label(model)}\n{noise_label(level)}", ylabel=ax.get_ylabel() * (ax is row[0]))
     return figure
 
@@ -102,7 +102,7 @@ def sweeps(alphas: pd.DataFrame, taus: pd.DataFrame) -> Figure:
             (left, alphas, "alpha", "tau", (0.8, 1)),
             (right, taus, "tau", "alpha", (1, 2)),
         ):
-            marks.sweep(ax, part, swept)
+            plots.sweep(ax, part, swept)
             greek = {"alpha": "α", "tau": "τ"}
             fixed = ", ".join(f"{value:g}" for value in part[held].unique())
             ax.set(xlabel=greek[swept], title=f"({'ab'[ax is right]}) {greek[held]} = {fixed}")

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from smclib.plans.profile import Cell
-from smclib.records import Record, Store, read_lines
 from smclib.registry import DATASETS, MODELS
+from smclib.store import Record, Store, read_lines
 
 # Each metric's name on an axis or a column, which includes its rule for choosing the epoch.
 METRICS = {

@@ -9,7 +9,7 @@ import jinja2
 import mistune
 
 from smclib.files import write_text
-from smclib.records import Record
+from smclib.store import Record
 
 _TEMPLATE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{{ title }}</title>

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from smclib.records import Record
+from smclib.store import Record
 
 LEVEL = 0.05
 RESAMPLES = 2000

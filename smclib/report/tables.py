@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from smclib.report import contrasts, paper
+from smclib.report.formats import Table
 from smclib.report.frames import METRICS, model_label, noise_label, scale
-from smclib.report.text import Table
 
 Row = dict[str, Any]
 

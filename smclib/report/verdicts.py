@@ -9,8 +9,8 @@ from smclib.files import BUNDLED, resource
 from smclib.plans import yaml_files
 from smclib.plans.profile import Contrast, Profile
 from smclib.report import contrasts, paper, stats
+from smclib.report.formats import Table
 from smclib.report.frames import LOWER_IS_BETTER, is_official, scale
-from smclib.report.text import Table
 
 
 def claims() -> list[Contrast]:

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from smclib.config import RunConfig
 from smclib.errors import SMCError
-from smclib.records import Job, Run, Store
+from smclib.recipe import RunConfig
+from smclib.store import Job, Run, Store
 
 Event = dict[str, Any]  # {"epoch": history entry}, or at the end {"outcome": ...} and for "failed" a "cause"
 
@@ -34,7 +34,7 @@ class Worker:
                 raise SMCError("the worker was stopped")
             if self._process is None or self._process.poll() is not None:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "smclib.suite.worker"],
+                    [sys.executable, "-P", "-m", "smclib.study.worker"],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     text=True,
@@ -67,7 +67,7 @@ class Worker:
 
 def attempt(job: Job, store: Store, emit: Callable[[Event], None], dataset: Any = None) -> Event:
     """Carry out a job, here, and turn whatever happens into the closing event."""
-    from smclib.training.run import execute
+    from smclib.engine.run import execute
 
     try:
         return {"outcome": execute(job, store, lambda entry: emit({"epoch": entry}), dataset)}
@@ -94,7 +94,7 @@ def _serve() -> None:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    import smclib.training.run  # noqa: F401 (so that a worker started ahead of its first job is ready for it)
+    import smclib.engine.run  # noqa: F401 (so that a worker started ahead of its first job is ready for it)
 
     while True:
         order = json.loads(jobs.get())

@@ -7,17 +7,17 @@ from typing import Any
 
 import torch
 
-from smclib.config import RunConfig
 from smclib.data import sources, splits
 from smclib.data.dataset import Dataset
+from smclib.engine import build, kept, machine, tensor_files
+from smclib.engine.feed import batch_edges
+from smclib.engine.trainer import Trainer
 from smclib.errors import SMCError, say
 from smclib.files import check_writable, replacing
 from smclib.methods.base import Task
-from smclib.records import DamagedError, Job, Record, Run, Store
+from smclib.recipe import RunConfig
 from smclib.registry import DATASETS
-from smclib.training import build, kept, machine, tensor_files
-from smclib.training.feed import batch_edges
-from smclib.training.trainer import Trainer
+from smclib.store import DamagedError, Job, Record, Run, Store
 
 MAX_LOST_SECONDS = 10.0  # a kill loses at most this, or one epoch if that is longer
 OnEpoch = Callable[[dict[str, Any]], None]
@@ -45,7 +45,7 @@ def train(
     job, dataset = Job(run, on, fresh=fresh, keep=keep is not None), None
     if verbose and not store.is_done(job):
         device = machine.find_device(run.config.device or on)
-        dataset = sources.load(run.config.data, run.config.image_size)
+        dataset = sources.load(*run.config.source)
         say(f"{dataset.describe()}\nTraining {run} on {device} ({machine.hardware(device)}).")
     outcome = execute(job, store, _say_epoch if verbose else None, dataset)
     if verbose:
@@ -103,7 +103,7 @@ def _train(job: Job, store: Store, on_epoch: OnEpoch | None, dataset: Dataset | 
     run, config, path = job.run, job.run.config, store.checkpoint_path(job.run)
     device = machine.find_device(config.device or job.device)
     if dataset is None:
-        dataset = sources.load(config.data, config.image_size)
+        dataset = sources.load(*config.source)
     if Run.of(config, run.fingerprint if config.data in DATASETS else dataset.fingerprint).id != run.id:
         raise SMCError("its images, or its model's or method's file, changed after it was planned; start again")
     parts = splits.for_run(dataset, config)
@@ -133,7 +133,7 @@ def _train(job: Job, store: Store, on_epoch: OnEpoch | None, dataset: Dataset | 
             report(entry)
         record = trainer.conclude()
         if job.keep and not trainer.diverged:
-            kept.save_model(store.model_path(run), trainer)
+            kept.save_model(store.model_path(run), trainer.model, config, dataset)
     return record
 
 

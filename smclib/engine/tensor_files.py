@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from smclib.files import replacing
-from smclib.records import FORMAT, DamagedError, check_format
+from smclib.store import FORMAT, DamagedError, check_format
 
 
 def save(path: Path, content: dict[str, Any]) -> None:

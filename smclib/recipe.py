@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -41,6 +42,7 @@ def _literal(value: Any) -> Any:
     return {"true": True, "false": False}.get(value.lower(), value)
 
 
+AUTOAUGMENT_FILL = 128  # the grey that shows where a rotation or a shear leaves no pixel
 METHOD_SETTINGS = {key for entry in METHODS.values() for key in entry.settings}
 Real = Annotated[float, BeforeValidator(_number)]
 Whole = Annotated[int, BeforeValidator(_whole)]
@@ -66,6 +68,8 @@ class RunConfig(BaseModel):
     curve_size: Count | None = None
     val_fraction: Annotated[Fraction, Field(lt=1)] = 0.0
     label_noise: Fraction = 0.0
+    noise_kind: Annotated[Literal["uniform", "pair"], Word] = "uniform"
+    fit: Annotated[Literal["whole", "crop"], Word] = "whole"
     image_size: Annotated[Whole, Field(ge=4, le=1024)] | None = None
     augment: Annotated[Literal["standard", "cutout", "autoaugment", "none"], Word] = "standard"
     flip: bool = True
@@ -105,6 +109,10 @@ class RunConfig(BaseModel):
 
     @classmethod
     def of(cls, **settings: Any) -> Self:
+        return cls.taking(**settings)
+
+    @classmethod
+    def taking(cls, **settings: Any) -> Self:
         """Check settings as people type them, and fill the rest from the recipe of their data, model and method."""
         given: dict[str, Any] = {}
         for key, value in settings.items():
@@ -139,6 +147,11 @@ class RunConfig(BaseModel):
         return self
 
     @property
+    def source(self) -> tuple[str, int | None, str]:
+        """The arguments of `sources.load`."""
+        return self.data, self.image_size, self.fit
+
+    @property
     def entry(self) -> MethodEntry:
         return METHODS.get(self.method) or MethodEntry(self.method, self.method)
 
@@ -147,6 +160,8 @@ class RunConfig(BaseModel):
         ignored = METHOD_SETTINGS - set(self.entry.settings)
         ignored |= set() if self.sam else {"rho"}
         ignored |= set() if self.augment == "cutout" else {"cutout"}
+        ignored |= set() if self.label_noise else {"noise_kind"}
+        ignored |= {"fit"} if self.data in DATASETS else set()
         ignored |= set() if self.options else {"options"}
         return self.model_dump(exclude=ignored, exclude_none=True)
 
@@ -166,6 +181,13 @@ class RunConfig(BaseModel):
 def check_key(key: str) -> None:
     if key not in RunConfig.model_fields and not key.startswith("options."):
         raise unknown("setting", key, RunConfig.model_fields)
+
+
+def check_read(keys: Iterable[str], configs: Iterable[RunConfig]) -> None:
+    """Raise unless each of these settings is read by at least one of the runs."""
+    read = {key for config in configs for key in config.settings()}
+    for key in sorted(set(keys) & (METHOD_SETTINGS | {"rho", "cutout", "noise_kind", "fit"}) - read):
+        raise SMCError(f"{key} would have no effect: no run of this command reads it")
 
 
 def _names(given: dict[str, Any]) -> dict[str, Any]:

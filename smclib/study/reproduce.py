@@ -1,16 +1,20 @@
 """`smc reproduce`: train a profile's runs, run its notebooks, and write its report."""
 
 import tempfile
+import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from smclib.errors import say, unknown
+from smclib.errors import OutOfTime, say, unknown
 from smclib.files import check_writable
 from smclib.plans.profile import Profile, distinct
-from smclib.records import Store
-from smclib.suite.chapters import Chapter, chapters, execute
-from smclib.suite.launch import launch
+from smclib.store import Store
+from smclib.study.chapters import Chapter, chapters, execute
+from smclib.study.launch import launch
+
+DRAWING_SECONDS = 90  # enough to run every notebook on a slow machine
 
 
 def _select(profile: Profile, only: Sequence[str]) -> tuple[list[Chapter], set[str]]:
@@ -32,15 +36,20 @@ def _select(profile: Profile, only: Sequence[str]) -> tuple[list[Chapter], set[s
     return [each for each in every if each in selected], experiments
 
 
-def reproduce(profile: Profile, store: Store, out: Path, only: Sequence[str], train: bool, **how: Any) -> Path:
-    """Returns the report's path. `how` is as for `launch`."""
+def reproduce(
+    profile: Profile, store: Store, out: Path, only: Sequence[str], train: bool, draw: bool, **how: Any
+) -> Path | None:
+    """Returns the report's path, if one is drawn. `how` is as for `launch`."""
     only = tuple(name.lower().replace(" ", "") for name in only)
     selected, experiments = _select(profile, only)
     cells = [cell for cell in profile.cells if cell.experiment in experiments]
     runs = distinct(cells)
     check_writable(out)
-    if train:
-        launch(runs, store, **how)
+    outcomes = launch(runs, store, wait=draw, **how) if train else Counter()
+    if not draw:
+        return None
+    if outcomes["trained"] and how.get("deadline") and how["deadline"] - time.time() < DRAWING_SECONDS:
+        raise OutOfTime("Every run is trained, but too little time is left to draw. Run the same command again.")
     records = [record for run in runs if (record := store.get(run))]
     if not train:
         say(f"Reused {len(records)} runs and trained 0; {len(runs) - len(records)} have no record, and are marked so.")

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
+from smclib.engine.step import Step
 from smclib.errors import say
 from smclib.methods.base import Batch
-from smclib.training.step import Step
 
 Replay = Callable[[], None]
 Capture = Callable[[Step, Batch], Replay]

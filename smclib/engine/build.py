@@ -8,12 +8,12 @@ from pydantic import ValidationError, validate_call
 from torch import nn
 
 from smclib import registry
-from smclib.config import METHOD_SETTINGS, RunConfig
 from smclib.data.dataset import Dataset
 from smclib.errors import SMCError, unknown
 from smclib.methods.base import Method, Task
 from smclib.models import build_model
 from smclib.models.resnet import BasicBlock, PreActivationBlock
+from smclib.recipe import METHOD_SETTINGS, RunConfig
 from smclib.seeding import torch_seed
 
 

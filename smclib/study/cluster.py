@@ -5,18 +5,15 @@ import tempfile
 import time
 from collections import deque
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from smclib.data import sources
-from smclib.data.dataset import Dataset, OnDisk
+from smclib.data.dataset import Dataset
 from smclib.errors import SMCError, say
 from smclib.files import replacing
-from smclib.records import Job, Record, Store
-from smclib.suite.sweep import Listener
-from smclib.suite.worker import Event, attempt
+from smclib.store import Job, Record, Store
+from smclib.study.sweep import Listener
+from smclib.study.worker import Event, attempt
 
 RETRIES = 3  # for a run whose node or process was lost; an error in the run itself is reported at once
 
@@ -33,15 +30,11 @@ def _portable(data: str, image_size: int | None) -> Dataset | None:
     """The data set with its pixels inside it. ImageNet is too large to send, so each node reads its own."""
     if data == "imagenet":
         return None
-    dataset = sources.load(data, image_size)
-    if not isinstance(dataset.train.source, OnDisk):
-        return dataset
-    pixels = np.asarray(np.load(dataset.train.source.path, mmap_mode="r"))
-    return replace(dataset, train=replace(dataset.train, source=pixels), test=replace(dataset.test, source=pixels))
+    return sources.load(data, image_size).in_memory()
 
 
 def on_cluster(jobs: list[Job], store: Store, address: str, listener: Listener) -> None:
-    from smclib.training.run import check
+    from smclib.engine.run import check
 
     if address in ("", "local"):  # Ray would start a cluster of its own
         raise SMCError("--ray takes the address of a running cluster; leave it out to use this machine")

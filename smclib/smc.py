@@ -1,5 +1,6 @@
 """Self-discipline on multiple channels: Algorithm 1 of Zhao, Luo and Wang (arXiv 2304.14224)."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from smclib.errors import SMCError
-from smclib.methods.pairing import Pairing
+from smclib.lookahead import Pairing
 from smclib.methods.tools import Carried, batch_norms, frozen_statistics, scalar, soft_kl, wide
-from smclib.schedule import kl_share
+
+
+def kl_share(alpha: float, progress: float) -> float:
+    """Lambda in Eq. 8: the share of the loss that the teachers get, as `progress` goes from 0 to 1."""
+    return alpha * (1 - math.cos(math.pi * progress)) / 2
 
 
 class SMC:

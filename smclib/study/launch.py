@@ -1,19 +1,20 @@
 """Starting a sweep as a user would want: the cost first, and a question if it is large."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from smclib.data import imagenet_files
 from smclib.errors import SMCError, say
 from smclib.plans import cost
-from smclib.records import Run, Store
-from smclib.suite.sweep import sweep
+from smclib.store import Run, Store
+from smclib.study.sweep import sweep
 
 DAY = 86_400
 
 
-def launch(runs: Sequence[Run], store: Store, yes: bool = False, fresh: bool = False, **how: Any) -> None:
+def launch(runs: Sequence[Run], store: Store, yes: bool = False, fresh: bool = False, **how: Any) -> Counter[str]:
     """Train what is missing, leaving out ImageNet's runs if its files are not here. `how` is as for `sweep`."""
     missing = [run for run in runs if fresh or store.get(run) is None]
     if not imagenet_files.is_present():
@@ -25,7 +26,7 @@ def launch(runs: Sequence[Run], store: Store, yes: bool = False, fresh: bool = F
         say(f"{len(runs)} runs, {len(missing)} of them to train. {cost.describe(missing)}")
         if not yes and _wall_seconds(missing) > DAY:
             _ask()
-    sweep(runs, store, fresh=fresh, **how)
+    return sweep(runs, store, fresh=fresh, **how)
 
 
 def _wall_seconds(runs: list[Run]) -> float:

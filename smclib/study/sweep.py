@@ -12,9 +12,9 @@ from typing import NamedTuple
 from smclib.errors import SMCError, say
 from smclib.files import check_writable
 from smclib.plans import cost
-from smclib.records import Job, Run, Store
 from smclib.registry import DATASETS, MODELS
-from smclib.suite.worker import Event, Worker
+from smclib.store import Job, Run, Store
+from smclib.study.worker import Event, Worker
 
 PROCESS_MEGABYTES = 900  # torch, and CIFAR
 Listener = Callable[[Job, Event], None]
@@ -33,7 +33,7 @@ def slots(runs: Sequence[Run], device: str | None = None, workers: int | None = 
     import joblib
     import torch
 
-    from smclib.training.machine import find_device
+    from smclib.engine.machine import find_device
 
     found, cores = find_device(device), joblib.cpu_count(only_physical_cores=True)
     if found.type == "cpu":
@@ -72,6 +72,8 @@ def sweep(
     ray: str | None = None,
     fresh: bool = False,
     keep: bool = False,
+    wait: bool = True,
+    deadline: float | None = None,
 ) -> Counter[str]:
     """Train the runs that the store lacks. A failed run lets the others finish, and is then raised."""
     jobs = [job for run in runs if not store.is_done(job := Job(run, fresh=fresh, keep=keep, wait=False))]
@@ -84,7 +86,7 @@ def sweep(
             if ray is None:
                 _in_pool(jobs, store, slots(runs, device, workers), progress)
             else:
-                from smclib.suite.cluster import on_cluster
+                from smclib.study.cluster import on_cluster
 
                 on_cluster(jobs, store, ray, progress)
     say(f"Reused {outcomes['reused']} runs and trained {outcomes['trained']}.")
@@ -135,7 +137,7 @@ class _Progress:
 
 
 def _in_pool(jobs: list[Job], store: Store, places: list[Slot], listener: Listener) -> None:
-    from smclib.training.run import check
+    from smclib.engine.run import check
 
     waiting, places = deque(jobs), places[: len(jobs)]
 

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from smclib.config import RunConfig
 from smclib.data import sources
 from smclib.errors import SMCError, say
 from smclib.files import check_writable, replacing, workspace
 from smclib.plans.profile import MAX_RUNS, Cell, distinct
-from smclib.records import Store
+from smclib.recipe import RunConfig
 from smclib.registry import is_own
-from smclib.report import contrasts, frames, marks, page, style, tables
+from smclib.report import contrasts, frames, page, plots, style, tables
 from smclib.report.figures import BANDS
-from smclib.report.text import Table, markdown
-from smclib.suite.launch import launch
+from smclib.report.formats import Table, markdown
+from smclib.store import Store
+from smclib.study.launch import launch
 
 # A practitioner's run: short, and stopped early by a validation split.
 PRACTICE: dict[str, Any] = {"epochs": 30, "batch_size": 64, "val_fraction": 0.1, "curve_size": 200}
@@ -91,7 +91,7 @@ def _plan(data: str, methods: Sequence[str], seeds: int, equal_compute: bool, se
         raise SMCError("options are for a method of your own, and the comparison has none")
     arms: dict[str, RunConfig] = {}
     for method in methods:
-        config = RunConfig.of(**(PRACTICE | settings if is_own(method) else shared), data=data, method=method)
+        config = RunConfig.taking(**(PRACTICE | settings if is_own(method) else shared), data=data, method=method)
         if config.method == "dlb" and any(RunConfig.of(method=other).method == "smc" for other in methods):
             usual = RunConfig.of(method="dlb")  # the alpha and tau that were set are meant for SMC
             config = config.model_copy(update={"alpha": usual.alpha, "tau": usual.tau})
@@ -109,7 +109,7 @@ def _plan(data: str, methods: Sequence[str], seeds: int, equal_compute: bool, se
 def _sentence(frame: pd.DataFrame, baseline: str) -> str:
     seconds, clauses = frame.groupby("arm").seconds.mean(), []
     for arm in frame.arm.unique()[1:]:
-        clause = contrasts.between(frame, arm, baseline, METRIC).sentence(arm, baseline, resample=True)
+        clause = contrasts.between(frame, arm, baseline, METRIC).sentence(arm, baseline)
         extra = seconds[arm] / seconds[baseline] - 1
         time = f", and {arm} takes {abs(extra):.0%} {'more' if extra > 0 else 'less'} training time"
         clauses.append(clause + (time if pd.notna(extra) else ""))
@@ -118,8 +118,8 @@ def _sentence(frame: pd.DataFrame, baseline: str) -> str:
 
 def _figure(frame: pd.DataFrame, title: str) -> Figure:
     with style.panels(title, f"{frames.scale(frame)} Each dot is a seed. {BANDS}", 1, 2, (4, 2.9)) as (figure, axes):
-        marks.seeds(axes[0, 0], frame, METRIC)
-        marks.curves(axes[0, 1], frame, "val_accuracy")
+        plots.seeds(axes[0, 0], frame, METRIC)
+        plots.curves(axes[0, 1], frame, "val_accuracy")
     return figure
 
 

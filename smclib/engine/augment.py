@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from smclib.config import RunConfig
+from smclib.recipe import AUTOAUGMENT_FILL, RunConfig
 
 # Each image has a row of uniform numbers from [0, 1), so a view depends neither on chunking nor on the device.
 TOP, LEFT, FLIP, CUT_Y, CUT_X, POLICY, APPLY, SIGN, DRAWS = 0, 1, 2, 3, 4, 5, 6, 8, 10
@@ -62,7 +62,7 @@ def cutout(view: Tensor, uniform: Tensor, hole: int) -> Tensor:
 def _cifar_policy() -> Any:
     from torchvision.transforms import v2  # slow to import, and only AutoAugment needs it
 
-    return v2.AutoAugment(v2.AutoAugmentPolicy.CIFAR10)
+    return v2.AutoAugment(v2.AutoAugmentPolicy.CIFAR10, fill=AUTOAUGMENT_FILL)
 
 
 def autoaugment(pixels: Tensor, draws: np.ndarray) -> Tensor:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.optim.sgd import sgd
 
-from smclib.config import RunConfig
+from smclib.engine.machine import Machine
 from smclib.methods.base import Batch, Method
 from smclib.methods.sam import uphill
 from smclib.methods.tools import batch_norms, frozen_statistics, scalar
-from smclib.training.machine import Machine
+from smclib.recipe import RunConfig
 
 
 class Step:

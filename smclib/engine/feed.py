@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from smclib.config import RunConfig
 from smclib.data.dataset import Dataset, Split
+from smclib.engine import augment, photos
 from smclib.methods.base import Batch
+from smclib.recipe import RunConfig
 from smclib.seeding import generator
-from smclib.training import augment, photos
 
 CHUNK_PIXELS = {"cpu": 2**21, "cuda": 2**25}  # augmented at once: 2,048 CIFAR images on a CPU
 EVALUATION_PIXELS = {"cpu": 2**16, "cuda": 2**20}  # on a CPU, few enough that the activations stay in cache

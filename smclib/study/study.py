@@ -9,9 +9,9 @@ from IPython.display import Image, Markdown, display
 
 from smclib.files import workspace
 from smclib.plans.profile import Profile, distinct
-from smclib.records import Store, results_file
-from smclib.report import contrasts, frames, text
-from smclib.suite.launch import launch
+from smclib.report import contrasts, formats, frames
+from smclib.store import Store, results_file
+from smclib.study.launch import launch
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,9 +38,9 @@ class Study:
             launch(distinct(cells), self.store)
         return frames.results(self.profile.name, cells, self.store)
 
-    def show(self, name: str, output: "Figure | text.Table") -> None:
+    def show(self, name: str, output: "Figure | formats.Table") -> None:
         """Display a figure or a table, and write it to the output folder under `name`."""
-        if isinstance(output, text.Table):
+        if isinstance(output, formats.Table):
             output.save(self.out / name)
             display(Markdown(output.to_markdown()))
         else:
@@ -57,5 +57,5 @@ class Study:
             lead = f"{frames.noise_label(level)}. " if runs.label_noise.any() else ""
             for rival in (rival for rival in rivals if {a, rival} <= set(part.arm)):
                 sentence = contrasts.between(part, a, rival, metric).sentence(a, rival, resample)
-                lines.append(f"- {text.markdown(lead + sentence)}.")
+                lines.append(f"- {formats.markdown(lead + sentence)}.")
         display(Markdown("\n".join(lines) or "This profile does not make that comparison."))

@@ -9,12 +9,13 @@ from PIL import Image
 from torch import Tensor, nn
 
 from smclib.data import images
+from smclib.data.dataset import Dataset
+from smclib.engine import tensor_files
+from smclib.engine.augment import normalised
 from smclib.errors import SMCError
 from smclib.models import build_model
+from smclib.recipe import RunConfig
 from smclib.registry import is_own
-from smclib.training import tensor_files
-from smclib.training.augment import normalised
-from smclib.training.trainer import Trainer
 
 Picture = Image.Image | Path | str
 
@@ -50,11 +51,10 @@ class Classifier(nn.Module):
         return names
 
 
-def save_model(path: Path, trainer: Trainer) -> None:
-    config, dataset = trainer.config, trainer.dataset
+def save_model(path: Path, model: nn.Module, config: RunConfig, dataset: Dataset) -> None:
     mean, std = map(list, dataset.normalisation)
     facts = {"classes": list(dataset.classes), "image_size": dataset.image_size, "photos": dataset.is_photos}
-    network = {"model": config.model, "dropout": config.dropout, "weights": dict(trainer.model.state_dict())}
+    network = {"model": config.model, "dropout": config.dropout, "weights": dict(model.state_dict())}
     tensor_files.save(path, facts | network | {"mean": mean, "std": std})
 
 

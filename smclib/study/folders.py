@@ -5,7 +5,7 @@ from pathlib import Path
 
 from smclib.files import BUNDLED, workspace, write_text
 from smclib.plans.profile import Profile, distinct
-from smclib.records import Store, results_file, serialise
+from smclib.store import Store, results_file, serialise
 
 
 def init(folder: Path) -> int:

@@ -11,18 +11,18 @@ from torch import Tensor, nn
 
 from smclib.data.dataset import Dataset, Split
 from smclib.data.splits import Splits
+from smclib.engine import build
+from smclib.engine.feed import Feed
+from smclib.engine.graph import Stepper, capture_cuda
+from smclib.engine.machine import Machine, software
+from smclib.engine.scores import Scores, colabels, rounded
+from smclib.engine.step import Step
 from smclib.methods.base import Batch, Task
 from smclib.methods.tools import wide
-from smclib.records import FORMAT, NUMERICS, Record, Run
 from smclib.registry import METHODS, MODELS
 from smclib.schedule import learning_rate
 from smclib.seeding import torch_seed
-from smclib.training import build
-from smclib.training.feed import Feed
-from smclib.training.graph import Stepper, capture_cuda
-from smclib.training.machine import Machine, software
-from smclib.training.scores import Scores, colabels, rounded
-from smclib.training.step import Step
+from smclib.store import FORMAT, NUMERICS, Record, Run
 
 EXAMPLES = 6  # validation images whose logits go into the record, for the explorer's soft labels
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self
 
 from pydantic_core import from_json
 
-from smclib.config import RunConfig
 from smclib.errors import SMCError, say
 from smclib.files import BUNDLED, workspace, write_text, writing
+from smclib.recipe import AUTOAUGMENT_FILL, RunConfig
 from smclib.registry import is_own, source_digest
 
 FORMAT = 1  # of records, checkpoints and kept models
@@ -38,6 +38,8 @@ class Run(NamedTuple):
         # Changing a default would make old identities mean something else, and so needs NUMERICS raised.
         fields = RunConfig.model_fields
         settings = {key: value for key, value in config.settings().items() if value != fields[key].default}
+        if config.augment == "autoaugment":  # this keeps them apart from stored runs that filled with black
+            settings["fill"] = AUTOAUGMENT_FILL
         code = [source_digest(name) for name in (config.model, config.method) if is_own(name)]
         identity = json.dumps([settings | {"data": fingerprint}, code, NUMERICS], sort_keys=True)
         return cls(config, fingerprint, hashlib.sha256(identity.encode()).hexdigest()[:16])

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 import smclib
-from smclib.config import RunConfig
 from smclib.errors import SMCError
+from smclib.recipe import RunConfig
 from smclib.registry import MODELS
 
 STEPS_THAT_REPAY_COMPILING = 50_000  # on an H200, 25 to 40 s of compiling save 0.7 to 1 ms a step

@@ -1,0 +1,1 @@
+"""For people with images of their own."""
