@@ -15,7 +15,7 @@ from torchvision import transforms as T
 
 from smclib import MultiView
 from smclib.data.dataset import CIFAR_MEAN, CIFAR_STD
-from smclib.methods.tools import batch_norms, frozen_statistics
+from smclib.passes import frozen_statistics
 
 BATCH, WORKERS = 128, 4
 
@@ -46,11 +46,11 @@ def _transform(augment: str) -> Callable[[Any], Any]:
 
 def _steps(model: nn.Module, batches: Iterator[Any], autocast: torch.autocast, fused: bool) -> Iterator[Any]:
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, weight_decay=5e-4, fused=fused or None)
-    teacher, norms = None, batch_norms(model)
+    teacher = None
     for step, (view, labels, next_view) in enumerate(batches):
         share = 0.9 * (1 - math.cos(math.pi * step / 78_200)) / 2
         with autocast:
-            with frozen_statistics(norms):
+            with frozen_statistics(model):
                 logits = model(view).float()
             with torch.no_grad():
                 upcoming = model(next_view).float()

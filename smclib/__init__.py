@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from smclib.engine.run import train
     from smclib.errors import SMCError
     from smclib.lookahead import Lookahead, MultiView
-    from smclib.methods.base import Batch, Method
+    from smclib.methods.method import Batch, Method
     from smclib.models import build_model
     from smclib.practice.compare import compare
     from smclib.recipe import RunConfig
@@ -22,12 +22,12 @@ __all__ = [
     "build_model", "compare", "load_model", "load_records", "train",
 ]  # fmt: skip
 
-# Names are imported on first use, so that planning and plotting never wait for torch, nor training for pandas.
+# Names are imported on first use, so that `smc --help` never waits for torch, nor training for pandas.
 _HOMES = {
     "SMC": "smc",
-    "Batch": "methods.base",
+    "Batch": "methods.method",
     "Lookahead": "lookahead",
-    "Method": "methods.base",
+    "Method": "methods.method",
     "MultiView": "lookahead",
     "RunConfig": "recipe",
     "SMCError": "errors",

@@ -3,6 +3,7 @@
 import difflib
 import sys
 from collections.abc import Iterable
+from functools import cache
 
 
 class SMCError(ValueError):
@@ -21,6 +22,13 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> SMCError:
     return SMCError(f"unknown {kind} {name!r}; {hint}")
 
 
+def in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
 def say(message: str) -> None:
-    """Tell the user something. Standard output is kept for results."""
-    print(message, file=sys.stderr, flush=True)
+    """Tell the user something. A command keeps standard output for results; a notebook shows standard error in red."""
+    print(message, file=sys.stdout if in_notebook() else sys.stderr, flush=True)
+
+
+say_once = cache(say)

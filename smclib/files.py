@@ -75,5 +75,7 @@ def check_writable(folder: Path) -> None:
     probe = folder / f".probe-{os.urandom(4).hex()}"
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        probe.touch()
-        probe.unlink()
+        try:
+            probe.write_bytes(bytes(2**16))  # a full disk still takes an empty file
+        finally:
+            probe.unlink(missing_ok=True)

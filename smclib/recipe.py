@@ -1,105 +1,64 @@
-"""A run's settings: one frozen, typed, validated value."""
+"""A run's recipe: its data, noise, model, optimiser and method, as one frozen and checked value."""
 
-import re
 import reprlib
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from smclib import methods
 from smclib.errors import SMCError, unknown
-from smclib.registry import DATASETS, METHODS, MODELS, MethodEntry, is_own, match
-
-
-def _number(value: Any) -> Any:
-    """Accept 40% and 0,9. Any other comma might be a decimal mark, a thousands mark or a list."""
-    if isinstance(value, bool):
-        raise ValueError("should be a number")
-    if not isinstance(value, str):
-        return value
-    text = re.sub(r"^0,(?=\d+\s*%?$)", "0.", value.strip())
-    if "," in text:
-        raise ValueError("the comma is ambiguous; write 1.5 for a decimal, 1500 for thousands or [1, 5] for a list")
-    return float(text[:-1] + "e-2") if re.fullmatch(r"[\d.]+%", text := text.replace(" %", "%")) else text
-
-
-def _whole(value: Any) -> Any:
-    if isinstance(value, str) and re.search("[,%]", value):
-        raise ValueError("should be a whole number with no comma or percent sign; write [0, 1] for a list")
-    return _number(value)
-
-
-def _literal(value: Any) -> Any:
-    """An option has no field to give it a type, so text that spells a number or a truth value becomes one."""
-    if not isinstance(value, str):
-        return value
-    with suppress(ValueError):
-        return int(value)
-    with suppress(ValueError):
-        return float(_number(value))
-    return {"true": True, "false": False}.get(value.lower(), value)
-
+from smclib.registry import DATASETS, MODELS, is_own, match
+from smclib.values import BelowOne, Count, Epochs, Fraction, NonNegative, Option, Positive, Whole, Word, as_literal
 
 AUTOAUGMENT_FILL = 128  # the grey that shows where a rotation or a shear leaves no pixel
-METHOD_SETTINGS = {key for entry in METHODS.values() for key in entry.settings}
-Real = Annotated[float, BeforeValidator(_number)]
-Whole = Annotated[int, BeforeValidator(_whole)]
-Fraction = Annotated[Real, Field(ge=0, le=1)]
-Positive = Annotated[Real, Field(gt=0)]
-Count = Annotated[Whole, Field(ge=1)]
-Word = BeforeValidator(lambda value: re.sub("[- ]", "_", value.strip().lower()) if isinstance(value, str) else value)
+_ADAMW = {"lr": 1e-3, "weight_decay": 0.01}  # torch's own defaults; SGD's would wreck it
+_READERS = {  # of the settings that only some runs read
+    "cutout": "augment = cutout",
+    "noise_kind": "a run with label_noise above 0",
+    "fit": "a run on your own images",
+    "options": "a method of your own",
+}
 
 
 class RunConfig(BaseModel):
-    """Everything that decides a run's result. Build one with `RunConfig.of`; docs/settings.md explains each field."""
+    """Everything that decides a run's result. Build one with `RunConfig.of`; docs/settings.md explains each field.
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    Beside these fields it has the settings of its method's parts, such as `alpha`. Each part's file declares those.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
 
     data: str = "fashion-sample"
     model: str = "small_vgg"
     method: str = "smc"
+    sam: bool = False
+    options: dict[str, Option] = Field(default_factory=dict)
     epochs: Annotated[Count, Field(le=100_000)] = 200
     seed: Annotated[Whole, Field(ge=0)] = 0
 
     train_size: Annotated[Whole, Field(ge=2)] | None = None
     test_size: Count | None = None
     curve_size: Count | None = None
-    val_fraction: Annotated[Fraction, Field(lt=1)] = 0.0
+    val_fraction: BelowOne = 0.0
     label_noise: Fraction = 0.0
     noise_kind: Annotated[Literal["uniform", "pair"], Word] = "uniform"
-    fit: Annotated[Literal["whole", "crop"], Word] = "whole"
     image_size: Annotated[Whole, Field(ge=4, le=1024)] | None = None
+    fit: Annotated[Literal["whole", "crop"], Word] = "whole"
     augment: Annotated[Literal["standard", "cutout", "autoaugment", "none"], Word] = "standard"
     flip: bool = True
     cutout: Fraction = 0.5
 
+    optimizer: Annotated[Literal["sgd", "adamw"], Word] = "sgd"
     batch_size: Annotated[Whole, Field(ge=2)] = 128
     lr: Positive = 0.1
-    momentum: Annotated[Fraction, Field(lt=1)] = 0.9
-    weight_decay: Annotated[Real, Field(ge=0)] = 5e-4
+    momentum: BelowOne = 0.9
+    weight_decay: NonNegative = 5e-4
     schedule: Annotated[Literal["cosine", "step"], Word] = "cosine"
-    dropout: Annotated[Fraction, Field(lt=1)] = 0.0
-    sam: bool = False
-    rho: Positive = 0.05
+    warmup: Epochs = 0.0
+    dropout: BelowOne = 0.0
     colabels: bool = False
-
-    alpha: Fraction = 0.9
-    tau: Positive = 1.0
-    channels: Annotated[Whole, Field(ge=2, le=16)] = 2
-    views: Annotated[Literal["independent", "shared"], Word] = "independent"
-    teacher: Annotated[Literal["previous_step", "same_step", "none"], Word] = "previous_step"
-    kl_weight: Annotated[Real, Field(ge=0)] | Literal["tau^2"] = 1.0
-    smoothing: Fraction = 0.1
-    beta: Fraction = 0.7
-    gamma: Fraction = 0.5
-    burn_in: Count = 2
-    hold: Count = 2
-    mixup_alpha: Positive = 1.0
-    elr_beta: Annotated[Fraction, Field(lt=1)] = 0.7
-    elr_weight: Annotated[Real, Field(ge=0)] = 3.0
-    options: dict[str, Annotated[bool | int | float | str, BeforeValidator(_literal)]] = Field(default_factory=dict)
 
     # These change only the rounding. Left out, they are chosen for the machine and are no part of the identity.
     device: str | None = None
@@ -107,36 +66,44 @@ class RunConfig(BaseModel):
     threads: Annotated[Count, Field(le=1024)] | None = None
     compile: bool | None = None
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
     @classmethod
     def of(cls, **settings: Any) -> Self:
-        return cls.taking(**settings)
+        """Check settings as people type them, and fill the rest from the recipe of their data, model and method."""
+        config = cls.taking(**settings)
+        check_read(_given(settings), [config])
+        return config
 
     @classmethod
     def taking(cls, **settings: Any) -> Self:
-        """Check settings as people type them, and fill the rest from the recipe of their data, model and method."""
-        given: dict[str, Any] = {}
-        for key, value in settings.items():
-            check_key(key)
-            if key.startswith("options."):
-                given["options"] = {**given.get("options", {}), key.removeprefix("options."): value}
-            elif value not in (None, "null", "~", "auto"):
-                given[key] = value
-        given |= _names(given)
-        if is_own(given["method"]) and isinstance(options := given.get("options", {}), dict):
-            # The user's method may well have an alpha or a tau of its own.
-            given["options"] = {key: given.pop(key) for key in METHOD_SETTINGS & given.keys()} | options
-        recipe = {"weight_decay": MODELS[given["model"]].weight_decay} if given["model"] in MODELS else {}
-        recipe |= DATASETS[given["data"]].recipe if given["data"] in DATASETS else {}
-        recipe |= {"alpha": 1.0, "tau": 3.0} if given["method"] == "dlb" else {}
+        """As `of`, for one of several runs that share settings: it passes over those that its method does not take."""
+        given = _given(settings)
+        data, model, method = (str(given.get(key, default_of(key))).strip() for key in ("data", "model", "method"))
+        given |= {"data": _data(data), "model": model_name(model), **methods.spelled(method, given)}
+        general = {key: value for key, value in given.items() if key in cls.model_fields}
+        general["options"] = {key.removeprefix("options."): given[key] for key in given if key.startswith("options.")}
         try:
-            config = cls.model_validate(recipe | given)
+            return cls.model_validate(_recipe(given) | general)._with_parts(given)
         except ValidationError as error:
-            first = error.errors()[0]
-            cause = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
-            raise SMCError(
-                f"{first['loc'][0]} = {reprlib.repr(first['input'])}: {cause}" if first["loc"] else cause
-            ) from None
-        return config.model_copy(update={"kl_weight": config.tau**2}) if config.kl_weight == "tau^2" else config
+            raise SMCError(_in_words(error)) from None
+
+    def _with_parts(self, given: dict[str, Any]) -> Self:
+        """Add the parts' settings. Those of the user's own parts stay under `options`, and only as they were given."""
+        named = {key: value for key, value in given.items() if key in methods.takers()}
+        for key in named.keys() & self.options.keys():
+            raise SMCError(f"{key} is given twice, once as options.{key}")
+        values = {key: as_literal(value) for key, value in named.items()} | self.options
+        flat: dict[str, Any] = {}
+        options: dict[str, Any] = {}
+        for part in methods.planned(methods.names_of(self.method, self.sam), values, self.data):
+            if is_own(part.name):
+                options |= {key: values[key] for key in part.settings if key in values}
+            else:
+                flat |= part.settings
+        return self.model_copy(update=flat | {"options": options})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -144,6 +111,8 @@ class RunConfig(BaseModel):
             raise ValueError(f"dropout: it cannot be added to {self.model}, only to the built-in CIFAR networks")
         if self.data == "imagenet" and (self.augment != "standard" or not self.flip):
             raise ValueError("augment, flip: ImageNet takes only the standard augmentation")
+        if self.warmup > self.epochs:
+            raise ValueError(f"warmup = {self.warmup:g} epochs, but the whole training has {self.epochs}")
         return self
 
     @property
@@ -152,51 +121,102 @@ class RunConfig(BaseModel):
         return self.data, self.image_size, self.fit
 
     @property
-    def entry(self) -> MethodEntry:
-        return METHODS.get(self.method) or MethodEntry(self.method, self.method)
-
-    def settings(self) -> dict[str, Any]:
-        """The settings in force: without those left to the machine, and those that this run ignores."""
-        ignored = METHOD_SETTINGS - set(self.entry.settings)
-        ignored |= set() if self.sam else {"rho"}
-        ignored |= set() if self.augment == "cutout" else {"cutout"}
-        ignored |= set() if self.label_noise else {"noise_kind"}
-        ignored |= {"fit"} if self.data in DATASETS else set()
-        ignored |= set() if self.options else {"options"}
-        return self.model_dump(exclude=ignored, exclude_none=True)
+    def parts(self) -> list[methods.Part]:
+        names, flat = methods.names_of(self.method, self.sam), self.model_extra or {}
+        return methods.planned(names, flat | self.options, self.data)
 
     @property
     def passes(self) -> float:
-        """Compute for each training image, in forward passes; a backward pass counts as two."""
-        extra = self.channels - 1 if self.method == "smc" and self.teacher != "none" else 0
-        refresh = 1 / self.hold if self.method == "softtarget" else 0
-        return self.entry.passes * (2 if self.sam else 1) + extra + refresh
+        return methods.passes(self.parts)
 
     @property
     def label(self) -> str:
-        name = f"SMC-{self.channels}" if self.method == "smc" else self.entry.label
-        return f"{name} + SAM" if self.sam and self.method != "sam" else name
+        return " + ".join(part.traits.label for part in self.parts)
+
+    def settings(self) -> dict[str, Any]:
+        """The settings in force: without those left to the machine, and those that this run ignores."""
+        read = {
+            "cutout": self.augment == "cutout",
+            "noise_kind": self.label_noise > 0,
+            "fit": self.data not in DATASETS,
+            "options": self.options,
+        }
+        return self.model_dump(exclude={key for key in read if not read[key]}, exclude_none=True)
+
+    def reads(self, key: str) -> bool:
+        """Whether this setting has its effect on the run."""
+        if key in type(self).model_fields:
+            return key in self.settings() or key not in _READERS
+        name = key.removeprefix("options.")
+        for part in self.parts:
+            if name in part.settings:
+                # A record lists even the unread settings, at their defaults, and must be accepted as a recipe.
+                usual = part.kind.defaults_on.get(self.data, {}).get(name, default_of(name))
+                if name not in part.traits.unread or part.settings[name] == usual:
+                    return True
+        return False
+
+
+def _names() -> list[str]:
+    return [*RunConfig.model_fields, *methods.takers()]
+
+
+def default_of(key: str) -> Any:
+    """The plain default of a setting. If several parts take it, it is the first one's."""
+    if key in methods.takers():
+        return methods.settings_of(methods.find(methods.takers()[key][0]).setup).model_fields[key].default
+    return RunConfig.model_fields[key].default if key in RunConfig.model_fields else None
 
 
 def check_key(key: str) -> None:
-    if key not in RunConfig.model_fields and not key.startswith("options."):
-        raise unknown("setting", key, RunConfig.model_fields)
+    if key not in _names() and not key.startswith("options."):
+        raise unknown("setting", key, _names())
 
 
 def check_read(keys: Iterable[str], configs: Iterable[RunConfig]) -> None:
     """Raise unless each of these settings is read by at least one of the runs."""
-    read = {key for config in configs for key in config.settings()}
-    for key in sorted(set(keys) & (METHOD_SETTINGS | {"rho", "cutout", "noise_kind", "fit"}) - read):
-        raise SMCError(f"{key} would have no effect: no run of this command reads it")
+    configs = list(configs)
+    for key in keys:
+        if key.partition(".")[0] not in _names() or any(config.reads(key) for config in configs):
+            continue
+        name, parts = key.removeprefix("options."), [part for config in configs for part in config.parts]
+        if any(name in part.settings for part in parts):
+            raise SMCError(f"{key} would have no effect, given the method's other settings")
+        if name != key and (known := [each for part in parts if is_own(part.name) for each in part.settings]):
+            raise unknown("option", name, known)
+        takers = methods.takers().get(name)
+        reader = f"the method {' or '.join(takers)}" if takers else _READERS[key.partition(".")[0]]
+        raise SMCError(f"{key} would have no effect: only {reader} takes it, and this command has no such run")
 
 
-def _names(given: dict[str, Any]) -> dict[str, Any]:
-    """The data, model and method under their own names, from spellings such as CIFAR-100, ResNet-56 and SMC-3."""
-    data, model, method = (str(given.get(key, RunConfig.model_fields[key].default)).strip() for key in _NAMED)
-    return {"data": _data(data), "model": model_name(model), **_method(method, given)}
+def _in_words(error: ValidationError) -> str:
+    first = error.errors()[0]
+    cause = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if not first["loc"]:
+        return cause
+    key = first["loc"][0] if first["loc"][0] in _names() else f"options.{first['loc'][0]}"
+    return f"{key} must be given" if first["type"] == "missing" else f"{key} = {reprlib.repr(first['input'])}: {cause}"
 
 
-_NAMED = ("data", "model", "method")
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that are not left to their defaults, with each option under a key of its own."""
+    given: dict[str, Any] = {}
+    for key, value in settings.items():
+        check_key(key)
+        if key == "options" and value is not None:
+            if not isinstance(value, dict):
+                raise SMCError("options: give each one as options.NAME=VALUE")
+            given |= {f"options.{name}": option for name, option in value.items()}
+        elif key.startswith("options.") or value not in (None, "null", "~", "auto"):
+            given[key] = value
+    return given
+
+
+def _recipe(given: dict[str, Any]) -> dict[str, Any]:
+    """The defaults that follow from the model, the data and the optimiser."""
+    recipe = {"weight_decay": MODELS[given["model"]].weight_decay} if given["model"] in MODELS else {}
+    recipe |= DATASETS[given["data"]].recipe if given["data"] in DATASETS else {}
+    return recipe | (_ADAMW if str(given.get("optimizer")).strip().lower() == "adamw" else {})
 
 
 def _data(name: str) -> str:
@@ -218,17 +238,3 @@ def model_name(name: str) -> str:
     if known := match(name, classifiers):
         return known
     raise unknown("model", name, [*MODELS, *classifiers])
-
-
-def _method(name: str, given: dict[str, Any]) -> dict[str, Any]:
-    implied: dict[str, Any] = {}
-    if with_sam := re.fullmatch(r"(.+?)\s*\+\s*sam", name, re.IGNORECASE):
-        name, implied["sam"] = with_sam[1], True
-    if numbered := re.fullmatch(r"smc[-_ ]?(\d+)", name, re.IGNORECASE):
-        name, implied["channels"] = "smc", int(numbered[1])
-        if str(given.get("channels", numbered[1])) != numbered[1]:
-            raise SMCError(f"method {numbered[0]} contradicts channels = {given['channels']}")
-    known = name if is_own(name) else "vanilla" if name.lower() == "sgd" else match(name, METHODS)
-    if known is None:
-        raise unknown("method", name, METHODS)
-    return {"method": known, **implied, **({"sam": True} if known == "sam" else {})}

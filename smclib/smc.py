@@ -1,7 +1,8 @@
 """Self-discipline on multiple channels: Algorithm 1 of Zhao, Luo and Wang (arXiv 2304.14224)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,9 @@ from torch import Tensor, nn
 
 from smclib.errors import SMCError
 from smclib.lookahead import Pairing
-from smclib.methods.tools import Carried, batch_norms, frozen_statistics, scalar, soft_kl, wide
+from smclib.passes import Mix, frozen_statistics, logits_of, mixed, soft_kl
+from smclib.seeding import generator
+from smclib.state import Carried, scalar
 
 
 def kl_share(alpha: float, progress: float) -> float:
@@ -18,29 +21,43 @@ def kl_share(alpha: float, progress: float) -> float:
     return alpha * (1 - math.cos(math.pi * progress)) / 2
 
 
-class SMC:
-    """The SMC loss, for any model that returns logits.
+class SMC(nn.Module):
+    """The SMC loss, for any model that returns logits, or an object with `.logits`.
 
     Call it once a batch, as `smc(views[0], labels, next_views[1:])`; `total_steps` counts those calls. A call is
     `loss` and then `advance`, which an optimiser such as SAM, that takes the loss twice, uses apart.
+    `criterion(logits, labels)` replaces the cross-entropy. With `mixup_alpha`, it mixes each batch itself.
     """
 
+    model: nn.Module
+    weight: Tensor  # lambda
+
     def __init__(
-        self, model: nn.Module, total_steps: int, alpha: float = 0.9, tau: float = 1.5, kl_weight: float = 1.0
+        self,
+        model: nn.Module,
+        total_steps: int,
+        alpha: float = 0.9,
+        tau: float = 1.5,
+        kl_weight: float = 1.0,
+        *,
+        criterion: Callable[[Tensor, Tensor], Tensor] = F.cross_entropy,
+        mixup_alpha: float = 0.0,
     ) -> None:
-        if not (total_steps >= 1 and 0 <= alpha <= 1 and tau > 0 and kl_weight >= 0):
+        if not (total_steps >= 1 and 0 <= alpha <= 1 and tau > 0 and kl_weight >= 0 and mixup_alpha >= 0):
             raise SMCError(
-                "SMC needs total_steps >= 1, alpha from 0 to 1, tau > 0 and kl_weight >= 0; "
-                f"got {total_steps=}, {alpha=}, {tau=}, {kl_weight=}"
+                "SMC needs total_steps >= 1, alpha from 0 to 1, tau > 0, kl_weight >= 0 and mixup_alpha >= 0; "
+                f"got {total_steps=}, {alpha=}, {tau=}, {kl_weight=}, {mixup_alpha=}"
             )
-        self.model, self.total_steps, self.alpha, self.tau, self.kl_weight = model, total_steps, alpha, tau, kl_weight
+        super().__init__()
+        object.__setattr__(self, "model", model)  # not a submodule, or a checkpoint would hold its weights twice
+        self.total_steps, self.alpha, self.tau, self.kl_weight = total_steps, alpha, tau, kl_weight
+        self.criterion, self.mixup_alpha = criterion, mixup_alpha
         self.step = 0
-        self.weight = scalar(model)  # lambda
+        self.register_buffer("weight", scalar(model), persistent=False)
         self.carried = Carried()
-        self._norms = batch_norms(model)
         self._pairing = Pairing()
 
-    def __call__(self, view: Tensor, labels: Tensor, next_views: Sequence[Tensor]) -> Tensor:
+    def forward(self, view: Tensor, labels: Tensor, next_views: Sequence[Tensor]) -> Tensor:
         loss = self.loss(view, labels)
         self.advance(next_views)
         return loss
@@ -57,37 +74,54 @@ class SMC:
     def loss_and_logits(self, view: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         if self.step >= self.total_steps:
             raise SMCError(f"SMC was called more than total_steps={self.total_steps} times; it counts every batch")
-        teachers = self.carried.latest.get("teachers")  # (channels - 1, batch, classes)
-        with frozen_statistics(self._norms):
-            logits = wide(self.model(view))  # (batch, classes); Eq. 4
-        loss = (1 - self.weight) * F.cross_entropy(logits, labels)  # Eq. 6, at temperature 1 as in Algorithm 1
-        if teachers is not None and self._pairing.holds(view, labels):
-            kl = soft_kl(teachers.to(logits.device), logits, self.tau)  # Eq. 5
-            loss = loss + self.weight * self.kl_weight * kl  # Eq. 7
-        return loss, logits
+        if not self._pairing.holds(view, labels):
+            self.carried.latest.clear()
+        share = generator(0, "mixup", self.step).beta(self.mixup_alpha, self.mixup_alpha) if self.mixup_alpha else 1
+        mix = partial(mixed, weight=share) if self.mixup_alpha else None
+        with frozen_statistics(self.model):
+            logits = logits_of(self.model(mix(view) if mix else view))  # (batch, classes); Eq. 4
+        hard = self.criterion(logits, labels)  # Eq. 6, at temperature 1 as in Algorithm 1
+        if mix:
+            hard = share * hard + (1 - share) * self.criterion(logits, labels.roll(1, dims=0))
+        return self.with_teachers(hard, logits, mix), logits
+
+    def with_teachers(self, hard: Tensor, logits: Tensor, mix: Mix | None = None) -> Tensor:
+        """Eq. 7, from the loss on the labels."""
+        loss = (1 - self.weight) * hard
+        for teacher in self.carried.latest.get("teachers", ()):  # (channels - 1, batch, classes)
+            kl = soft_kl(teacher.to(logits.device), logits, self.tau, mix)  # Eq. 5
+            loss = loss + self.weight * self.kl_weight * kl
+        return loss
 
     @torch.no_grad()
-    def teach(self, views: Sequence[Tensor]) -> None:
+    def teach(self, views: Sequence[Tensor], network: nn.Module | None = None) -> None:
         """Run channels B, C, ... on their views. Only B's pass updates batch norm's running statistics."""
         if isinstance(views, Tensor) or not views:
             raise SMCError("SMC needs a list of the next batch's other views: next_views[1:], from MultiView")
-        outputs = [self.model(views[0])]
-        for view in views[1:]:
-            with frozen_statistics(self._norms):
-                outputs.append(self.model(view))
-        self.carried.put(teachers=wide(torch.stack(outputs)))
+        network, outputs = self.model if network is None else network, []
+        for number, view in enumerate(views):
+            with frozen_statistics(network, number > 0):
+                outputs.append(logits_of(network(view)))
+        self.carried.put(teachers=torch.stack(outputs))
         self._pairing = Pairing.expecting(views[0])
 
     def seek(self, step: int) -> None:
         self.step = step
         self.weight.fill_(kl_share(self.alpha, step / self.total_steps))  # Eq. 8
 
-    def state_dict(self) -> dict[str, Any]:
-        carried = {name: tensor.clone() for name, tensor in self.carried.latest.items()}
-        return {"step": self.step, "carried": carried, "size": self._pairing.size, "mark": self._pairing.mark}
+    # Torch calls these two for `state_dict` and `load_state_dict`, of this module and of any that holds it.
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.seek(state["step"])
-        self.carried.latest.clear()
-        self.carried.put(**state["carried"])
-        self._pairing = Pairing(state["size"], state["mark"], restored=True)
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        carried = {name: tensor.clone() for name, tensor in self.carried.latest.items()}
+        state = {"step": self.step, "carried": carried, "size": self._pairing.size, "mark": self._pairing.mark}
+        destination.update({prefix + key: value for key, value in state.items()})
+
+    def _load_from_state_dict(
+        self, state: dict[str, Any], prefix: str, metadata: Any, strict: bool, missing: list[str], *_: Any
+    ) -> None:
+        if prefix + "step" not in state:
+            missing.append(prefix + "step")
+            return
+        self.seek(state[prefix + "step"])
+        self.carried.load_state_dict(state[prefix + "carried"])
+        self._pairing = Pairing(state[prefix + "size"], state[prefix + "mark"], restored=True)

@@ -7,14 +7,16 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import filelock
 from pydantic_core import from_json
 
+from smclib import own_code
 from smclib.errors import SMCError, say
 from smclib.files import BUNDLED, workspace, write_text, writing
-from smclib.recipe import AUTOAUGMENT_FILL, RunConfig
-from smclib.registry import is_own, source_digest
+from smclib.recipe import AUTOAUGMENT_FILL, RunConfig, default_of
+from smclib.registry import is_own
 
-FORMAT = 1  # of records, checkpoints and kept models
+FORMAT = 1  # of records and kept models; checkpoints have a version of their own
 NUMERICS = 1  # raise it with any change that alters a run's result by more than rounding
 
 Record = dict[str, Any]
@@ -36,11 +38,10 @@ class Run(NamedTuple):
     def of(cls, config: RunConfig, fingerprint: str) -> Self:
         # A setting at its default is left out, so that adding a setting leaves every stored identity as it is.
         # Changing a default would make old identities mean something else, and so needs NUMERICS raised.
-        fields = RunConfig.model_fields
-        settings = {key: value for key, value in config.settings().items() if value != fields[key].default}
+        settings = {key: value for key, value in config.settings().items() if value != default_of(key)}
         if config.augment == "autoaugment":  # this keeps them apart from stored runs that filled with black
             settings["fill"] = AUTOAUGMENT_FILL
-        code = [source_digest(name) for name in (config.model, config.method) if is_own(name)]
+        code = [own_code.digest(name) for name in (config.model, *config.method.split("+")) if is_own(name)]
         identity = json.dumps([settings | {"data": fingerprint}, code, NUMERICS], sort_keys=True)
         return cls(config, fingerprint, hashlib.sha256(identity.encode()).hexdigest()[:16])
 
@@ -58,13 +59,14 @@ class Job(NamedTuple):
     fresh: bool = False  # train it even if it has a record
     keep: bool = False  # store its weights too
     wait: bool = True  # for another process that is training it
+    shares_device: bool = False  # whether its GPU may take more runs beside it
 
 
-def check_format(stored: Any, source: object) -> None:
+def check_format(stored: Any, source: object, newest: int = FORMAT) -> None:
     if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
         raise DamagedError(f"{source} is damaged: it has no format version")
-    if stored["format"] > FORMAT:
-        raise SMCError(f"{source} has format version {stored['format']}; this smclib reads {FORMAT}. Upgrade smclib")
+    if stored["format"] > newest:
+        raise SMCError(f"{source} has format version {stored['format']}; this smclib reads {newest}. Upgrade smclib")
 
 
 def parse(text: bytes, source: object) -> Record:
@@ -116,7 +118,10 @@ class Store:
     def read(self, path: Path) -> Record | None:
         """The record at `path`. A damaged one counts as missing, so its run is trained again."""
         try:
-            return parse(path.read_bytes(), path)
+            record = parse(path.read_bytes(), path)
+            if record["id"] != path.stem:
+                raise DamagedError(f"{path} is damaged: it holds the record of another run, {record['id']}")
+            return record
         except (FileNotFoundError, NotADirectoryError):
             return None
         except DamagedError as error:
@@ -140,19 +145,19 @@ class Store:
     def put(self, job: Job, record: Record) -> None:
         """Store the record; only then drop the checkpoint, and any half-written one that a kill left behind."""
         run = job.run
+        if job.fresh and (not job.keep or record["status"] == "diverged"):
+            self.model_path(run).unlink(missing_ok=True)  # those weights belong to the record that is replaced
         if job.fresh or self.get(run) is None:  # or else it was trained again only for its weights
             write_text(self.record_path(run), serialise(record))
         for leftover in [self.checkpoint_path(run), *self.folder.glob(f"checkpoints/.{run.id}.*.partial")]:
             leftover.unlink(missing_ok=True)
 
     @contextmanager
-    def claim(self, run: Run, wait: bool) -> Iterator[bool]:
+    def claim(self, run: Run) -> Iterator[bool]:
         """Hold the run's lock; yields False if another process has it. The system frees a dead process's lock."""
-        import filelock  # it imports asyncio, which `smc plan` should not wait for
-
         lock = filelock.FileLock(self.folder / "locks" / f"{run.id}.lock")
         with writing(Path(lock.lock_file)), suppress(filelock.Timeout):
-            lock.acquire(blocking=wait)
+            lock.acquire(blocking=False)
         try:
             yield lock.is_locked
         finally:

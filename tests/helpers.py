@@ -5,11 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 from PIL import Image
+
+from smclib import RunConfig, methods
+from smclib.data import sources
+from smclib.engine import attempt
+from smclib.engine.run import execute
+from smclib.store import Job, Store
 
 ROOT = Path(__file__).parents[1]
 SMC = [sys.executable, "-P", "-m", "smclib"]
-METHODS = ["vanilla", "lsr", "dlb", "sam", "smc", "smc-3", "smc+sam", "softtarget", "mixup", "elr"]
+METHODS = [*methods.BUILT_IN, "smc-3", "smc+sam", "smc+elr+mixup+ema"]
 
 
 def smc(*arguments, **options):
@@ -23,6 +30,20 @@ def sets(settings):
 def outcome(record):
     """A record, less what depends on when and where it was made."""
     return {key: value for key, value in record.items() if key not in ("cost", "commit")}
+
+
+def job(**settings):
+    return Job(*sources.identify([RunConfig.of(**settings)]))
+
+
+def kill_after(epoch, job, store=None):
+    def on_epoch(entry):
+        if entry["epoch"] == epoch:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(attempt, "MAX_LOST_SECONDS", 0)
+        execute(job, store or Store(), on_epoch)
 
 
 def write_folder(root, pictures, splits=None, save=None):

@@ -46,6 +46,17 @@ def test_vgg_computes_what_torchvisions_layers_do():
     assert ours[3].weight.std().item() == pytest.approx((2 / (64 * 9)) ** 0.5, rel=0.05)
 
 
+@pytest.mark.parametrize("depth", [18, 34])
+def test_a_cifar_resnet_is_torchvisions_with_a_smaller_stem(depth):
+    from torchvision.models import get_model
+
+    ours, theirs = smclib.build_model(f"cifar_resnet{depth}", 10), get_model(f"resnet{depth}", num_classes=10)
+    theirs.conv1, theirs.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+    theirs.load_state_dict(dict(zip(theirs.state_dict(), ours.state_dict().values(), strict=True)))
+    images = torch.randn(3, 3, 16, 16, dtype=torch.float64)
+    torch.testing.assert_close(ours.double()(images), theirs.double()(images))
+
+
 @pytest.mark.parametrize(("kind", "activated"), [(PreActivationBlock, False), (WideBlock, True)])
 def test_only_the_wide_shortcut_takes_the_activated_input(kind, activated):
     block, x = kind(4, 8, 2), torch.randn(2, 4, 6, 6)
@@ -58,7 +69,9 @@ def test_only_the_wide_shortcut_takes_the_activated_input(kind, activated):
 @pytest.mark.parametrize("model", list(SIZES)[:6])
 def test_each_paper_model_trains_under_each_method(model, method):
     sizes = {"image_size": 32, "train_size": 10, "test_size": 4, "batch_size": 6}
-    record = smclib.train(model=model, method=method, epochs=2, burn_in=1, lr=0.01, **sizes)
+    record = smclib.train(
+        model=model, method=method, epochs=2, lr=0.01, **sizes | ({"burn_in": 1} if method == "softtarget" else {})
+    )
     first, second = record["history"]
     assert record["status"] == "finished"
     assert first["train_loss"] != second["train_loss"]

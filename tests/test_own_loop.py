@@ -3,6 +3,8 @@
 import copy
 import io
 import pickle
+from contextlib import nullcontext
+from itertools import islice
 
 import pytest
 import torch
@@ -10,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler
+from torchvision.transforms import v2
 
 from smclib import SMC, Lookahead, MultiView, SMCError
 
@@ -119,6 +122,69 @@ def test_a_teacher_for_another_batch_is_an_error(mistake):
         for number, ((views, labels), (next_views, _)) in enumerate(Lookahead(DataLoader(Points(), 4), "cpu")):
             if (mistake, number) != ("a skipped batch", 1):
                 smc(views[0], labels, (views if mistake == "this batch's views" else next_views)[1:])
+
+
+def pictures_ahead():
+    torch.manual_seed(0)
+    images = torch.rand(24, 3, 8, 8)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 3))
+    return model, Lookahead(DataLoader([([jitter(x), jitter(x)], i % 3) for i, x in enumerate(images)], 8))
+
+
+def test_smc_mixes_images_labels_and_teachers_alike_under_the_users_criterion():
+    (model, ahead), seen, weights = pictures_ahead(), [], torch.tensor([1.0, 2.0, 5.0])
+    smc = SMC(model, 3, tau=2, criterion=nn.CrossEntropyLoss(weights), mixup_alpha=1.0)
+    model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    for step, ((views, labels), (next_views, _)) in enumerate(ahead):
+        seen.clear()
+        share, loss = smc.weight.item(), smc(views[0], labels, next_views[1:])
+        (blend, taught), x = seen, views[0]
+        w = ((blend - x.roll(1, 0)).norm() / (x - x.roll(1, 0)).norm()).item()
+        assert 0 < w < 1 and taught is next_views[1]
+        logits, teacher = model(w * x + (1 - w) * x.roll(1, 0)), (model(views[1]) / 2).softmax(1)
+        own, partner = (nn.functional.cross_entropy(logits, y, weights) for y in (labels, labels.roll(1)))
+        target = w * teacher + (1 - w) * teacher.roll(1, 0)
+        kl = (target * (target.log() - (logits / 2).log_softmax(1))).sum(1).mean() if step else 0
+        assert loss.item() == pytest.approx(((1 - share) * (w * own + (1 - w) * partner) + share * kl).item(), rel=1e-4)
+
+
+ALTERATIONS = {
+    "mixup by hand": (lambda x, y: (0.8 * x + 0.2 * x.flip(0), y), True),
+    "torchvision's mixup": (v2.MixUp(alpha=5.0, num_classes=3), True),
+    "torchvision's CutMix": (v2.CutMix(alpha=5.0, num_classes=3), True),
+    "reordered": (lambda x, y: (x.flip(0), y.flip(0)), True),
+    "copied": (lambda x, y: (x.clone(), y.clone()), False),
+    "normalised": (lambda x, y: ((x - 0.5) / 0.2, y), False),
+    "dimmed": (lambda x, y: (x * torch.rand(8, 1, 1, 1), y), False),
+    "mirrored, with one-hot labels": (lambda x, y: (x.flip(3), torch.eye(3)[y]), False),
+}
+
+
+@pytest.mark.parametrize("name", ALTERATIONS)
+def test_mixing_the_students_view_alone_is_an_error_and_other_changes_are_not(name):
+    (model, ahead), (alter, is_wrong) = pictures_ahead(), ALTERATIONS[name]
+    smc = SMC(model, 3)
+    with pytest.raises(SMCError, match="mixup_alpha") if is_wrong else nullcontext():
+        for (views, labels), (next_views, _) in ahead:
+            smc(*alter(views[0], labels), next_views[1:])
+    assert smc.step == (1 if is_wrong else 3)
+
+
+def test_a_module_that_holds_smc_saves_restores_and_moves_it():
+    first, second = (nn.ModuleDict({"net": (net := network()), "smc": SMC(net, 6)}) for _ in range(2))
+    fit(first.net, batches(), 1, smc=first.smc)
+    second.load_state_dict(first.state_dict())
+    assert (second.smc.step, second.smc.weight.item()) == (3, pytest.approx(0.45))
+    assert not [key for key in first.state_dict() if key.startswith("smc.model")]
+    assert second.to("meta").smc.weight.is_meta
+
+
+def test_a_loop_that_takes_just_len_batches_keeps_its_teacher_across_epochs():
+    ahead, promised = batches(shuffle=True), None
+    for _ in range(3):
+        for current, following in islice(ahead, len(ahead)):
+            assert promised is None or current is promised
+            promised = following
 
 
 def test_other_misuse_is_an_error():

@@ -9,7 +9,7 @@ from helpers import smc
 from hypothesis import given
 from hypothesis import strategies as st
 
-from smclib import RunConfig, SMCError
+from smclib import RunConfig, SMCError, methods
 from smclib.plans.profile import Profile, distinct, parse_overrides
 from smclib.store import Run
 
@@ -34,7 +34,7 @@ def planned(tmp_path, content, **overrides):
 
 
 def identity(**settings):
-    return Run.of(RunConfig.of(**settings), "data").id
+    return Run.of(RunConfig.taking(**settings), "data").id
 
 
 @pytest.mark.parametrize(
@@ -93,12 +93,15 @@ def test_a_profile_in_another_encoding_is_refused(tmp_path):
 )
 def test_settings_mean_the_same_as_text_and_survive_a_record(alpha, tau, seed, flip, method):
     settings = {"alpha": alpha, "tau": tau, "seed": seed, "flip": flip, "method": method}
-    config = RunConfig.of(**settings)
-    assert RunConfig.of(**parse_overrides(f"{key}={value}" for key, value in settings.items())) == config
+    config = RunConfig.taking(**settings)
+    assert RunConfig.taking(**parse_overrides(f"{key}={value}" for key, value in settings.items())) == config
     assert identity(**json.loads(json.dumps(config.settings()))) == identity(**settings)
 
 
-@given(st.sampled_from(sorted(set(RunConfig.model_fields) - {"model"})), st.text(max_size=8) | st.none() | st.floats())
+@given(
+    st.sampled_from(sorted({*RunConfig.model_fields, *methods.takers()} - {"model"})),
+    st.text(max_size=8) | st.none() | st.floats(),
+)
 def test_any_value_is_taken_or_refused_in_one_line(key, value):
     try:
         assert isinstance(RunConfig.of(**{key: value}).settings(), dict)
@@ -148,8 +151,11 @@ def test_the_paper_plan_is_the_whole_protocol_and_needs_no_data():
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
-        ("from smclib.cli import app; app(['plan', 'paper'], standalone_mode=False)", "torch numpy pandas"),
-        ("import smclib.study.study, smclib.report.extras, smclib.explorer", "torch"),
+        (
+            "from smclib.cli import app; app(['plan', 'paper'], standalone_mode=False)",
+            "torchvision torch._dynamo pandas",
+        ),
+        ("from smclib.cli import app; app(['--help'], standalone_mode=False)", "torch numpy pydantic"),
         ("import smclib.engine.run", "pandas matplotlib IPython ray yaml typer"),
     ],
 )

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 import smclib
-from smclib.engine.build import method_for
+from smclib.engine.lane import Lane
 from smclib.engine.machine import Machine
-from smclib.engine.step import Step
-from smclib.methods.base import Batch, Task
-from smclib.schedule import learning_rate
+from smclib.engine.step import Step, learning_rate
+from smclib.methods.combination import Combination
+from smclib.methods.method import Batch, Task
 
 TRACES = json.loads((Path(__file__).parent / "data" / "traces.json").read_text())
 STEPS = TRACES["epochs"] * TRACES["steps_per_epoch"]
@@ -34,7 +34,7 @@ def network():
 def steps():
     batches = [(double(b["view_a"]), double(b["view_b"]), torch.tensor(b["labels"])) for b in TRACES["batches"]]
     for number, ((a, b, labels), (_, ahead, _)) in enumerate(pairwise(batches)):
-        rate = learning_rate(TRACES["lr"], "cosine", number // TRACES["steps_per_epoch"], TRACES["epochs"])
+        rate = learning_rate(smclib.RunConfig.of(epochs=TRACES["epochs"], **RECIPE), number, TRACES["steps_per_epoch"])
         yield number, rate, Batch(a, labels, torch.arange(len(a)), (b,), (ahead,))
 
 
@@ -48,8 +48,8 @@ def assert_state(model, trace, number):
 def test_the_training_step_follows_the_original_code(trace, layout):
     settings = {key: value for key, value in TRACES["methods"][trace].items() if key != "state_after_step"}
     config, model = smclib.RunConfig.of(method=trace, **RECIPE, **settings), network().to(memory_format=layout)
-    method = method_for(config, Task(model, STEPS, 10, TRACES["classes"], 0))
-    step = Step(method, config, Machine(torch.device("cpu"), "float32", 1, False))
+    method = Combination(config.parts, Task(model, STEPS, 10, TRACES["classes"], 0))
+    step = Step(method, config, Lane(Machine(torch.device("cpu"), "float32", 1, False)))
     for number, rate, batch in steps():
         step.lr.fill_(rate)
         method.start_step(number)

@@ -1,4 +1,4 @@
-"""One run: its record, its pairing with other runs, and the user's own models and methods."""
+"""One run: its record, its pairing with other runs, and its device."""
 
 import json
 from itertools import islice
@@ -14,38 +14,8 @@ import smclib
 from smclib import RunConfig, SMCError
 from smclib.data import sources
 from smclib.engine import feed
-from smclib.engine.scores import Scores, colabels
+from smclib.engine.scores import Scores, colabels, measures
 from smclib.report import stats
-
-OWN = """
-import smclib, torch
-
-class Net(torch.nn.Module):
-    def __init__(self, num_classes):
-        super().__init__()
-        self.conv, self.out = torch.nn.Conv2d(3, 4, 3), torch.nn.Linear(144, num_classes)
-        self.conv.requires_grad_(False)
-
-    def forward(self, x):
-        return self.out(self.conv(x).view(len(x), -1))
-
-def pair(num_classes):
-    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.LSTM(192, num_classes))
-
-class Scaled(smclib.Method):
-    def setup(self, scale: float = 1.0):
-        self.scale = scale
-
-    def loss(self, batch):
-        loss, logits = super().loss(batch)
-        return self.scale * loss, logits
-"""
-
-
-@pytest.fixture
-def own(tmp_path):
-    (path := tmp_path / f"own_{tmp_path.name}.py").write_text(OWN)
-    return path
 
 
 def test_it_learns_and_its_record_adds_up(tiny):
@@ -73,14 +43,16 @@ def test_methods_share_weights_order_noise_and_views_under_one_seed(tiny):
 @pytest.mark.parametrize("shared", [False, True])
 def test_the_look_ahead_crosses_epochs_and_no_view_depends_on_chunking(tiny, shared, monkeypatch):
     dataset = sources.load("fashion-sample", 8)
-    source = feed.Feed(dataset, dataset.train.balanced(70), RunConfig.of(**tiny), torch.device("cpu"))
-    batches = list(islice(source.batches(0, 2, shared), 11))
+    source = feed.Feed(
+        dataset, dataset.train.balanced(70), RunConfig.of(**tiny), torch.device("cpu"), torch.channels_last
+    )
+    batches = list(islice(source.batches(0, 0, 2, shared), 11))
     assert [len(batch.view) for batch in batches[:6]] == [16, 16, 16, 16, 6, 16]
     assert sorted(torch.cat([batch.rows for batch in batches[5:10]]).tolist()) == list(range(70))
     assert all(torch.equal(batches[i].ahead[0], batches[i + 1].others[0]) for i in range(10))
     assert {torch.equal(batch.view, batch.others[0]) for batch in batches} == {shared}
     monkeypatch.setitem(feed.CHUNK_PIXELS, "cpu", 1)
-    torch.testing.assert_close(list(islice(source.batches(1, 2, shared), 6)), batches[5:], rtol=0, atol=0)
+    torch.testing.assert_close(list(islice(source.batches(0, 3, 2, shared), 8)), batches[3:], rtol=0, atol=0)
 
 
 def test_three_classes_and_a_last_batch_of_one_image_train_a_torchvision_model(tmp_path, pictures):
@@ -92,11 +64,11 @@ def test_three_classes_and_a_last_batch_of_one_image_train_a_torchvision_model(t
 
 def test_calibration_and_colabels_on_known_cases():
     logits = torch.tensor([[0.9, 0.1]] * 2 + [[0.7, 0.3]] * 2).log()
-    scores = Scores.of([logits[:1], logits[1:]], np.array([0, 1, 0, 0]))
+    scores = Scores(*measures(logits, torch.tensor([0, 1, 0, 0])).numpy())
     assert scores.calibration_error() == pytest.approx(100 * (0.4 + 0.3) / 2, abs=1e-3)
     logits = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
     covariance = np.cov(logits.softmax(1).numpy().T) * (1 - np.eye(4))
-    np.testing.assert_allclose(colabels([logits]), (covariance - covariance.min()) / np.ptp(covariance), atol=1e-3)
+    np.testing.assert_allclose(colabels(logits), (covariance - covariance.min()) / np.ptp(covariance), atol=1e-3)
 
 
 def test_a_kept_model_is_the_selected_epoch_with_its_preprocessing(tiny):
@@ -110,47 +82,26 @@ def test_a_kept_model_is_the_selected_epoch_with_its_preprocessing(tiny):
     assert right == stats.correct(before | before["selected"]).tolist()
 
 
-def test_own_model_trains_and_its_file_cannot_choose_code_to_run(tiny, own):
-    smclib.train(**tiny | {"model": f"{own.stem}:Net"}, keep="model.pt")
-    with pytest.raises(SMCError, match="build="):
-        smclib.load_model("model.pt")
-    assert smclib.load_model("model.pt", __import__(own.stem).Net)(torch.zeros(1, 3, 8, 8)).shape == (1, 10)
-
-
-def test_own_settings_are_typed_even_without_annotations_and_may_share_a_name_with_ours(tiny, own):
-    own.write_text(OWN.replace("scale: float = 1.0", "tau=1.0, on=True").replace("= scale", "= tau * on"))
-    for changes in ({"tau": "0.0"}, {"options.on": "False", "alpha": "0.5"}):
-        assert smclib.train(**tiny, method=f"{own.stem}:Scaled", **changes)["history"][0]["train_loss"] == 0
-
-
-def test_own_method_takes_settings_and_an_edit_starts_a_new_run(tiny, own):
-    vanilla, method = smclib.train(**tiny, method="vanilla"), f"{own.stem}:Scaled"
-    first = smclib.train(**tiny, method=method)
-    assert first["history"] == vanilla["history"]
-    assert smclib.train(**tiny, method=method, **{"options.scale": "0"})["history"][0]["train_loss"] == 0
-    own.write_text(OWN.replace("= 1.0", "= 0.0"))
-    edited = smclib.train(**tiny, method=method)
-    assert (edited["id"] != first["id"], edited["history"][0]["train_loss"]) == (True, 0)
+def test_with_no_validation_split_a_kept_model_is_the_last_epoch(tiny):
+    record = smclib.train(**tiny | {"epochs": 6, "lr": 0.3, "precision": "float32"}, curve_size=10, keep="model.pt")
+    model, test = smclib.load_model("model.pt"), sources.load("fashion-sample", 8).test.balanced(50)
+    logits = model(torch.stack([model.preprocess(Image.fromarray(pixels)) for pixels in test.read()]))
+    loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(test.labels)).item()
+    assert record["best"]["epoch"] < 6 and loss == pytest.approx(record["test_loss"], rel=1e-4)
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"method": "{}:Scaled", "options.scal": "1"}, "did you mean 'scale'"),
-        ({"method": "{}:Scaled", "options.scale": "big"}, "options.scale"),
-        ({"method": "{}:Net"}, "not a subclass"),
-        ({"method": "{}:Absent"}, "Absent"),
-        ({"model": "nowhere:net"}, "no module 'nowhere'"),
-        ({"model": "{}:pair"}, "returned a tuple"),
         ({"model": "alexnet"}, "cannot take images of 8 px"),
         ({"train_size": "9999"}, "has only 3,000"),
         ({"device": "cuda:99"}, "cannot be used"),
         ({"data": "imagenet"}, "Put ImageNet"),
     ],
 )
-def test_a_run_that_cannot_work_is_refused_before_training(tiny, own, changes, message):
+def test_a_run_that_cannot_work_is_refused_before_training(tiny, changes, message):
     with pytest.raises(SMCError, match=message):
-        smclib.train(**tiny | {key: value.format(own.stem) for key, value in changes.items()})
+        smclib.train(**tiny | changes)
     assert not list(Path("runs").glob("records/*"))
 
 
@@ -173,6 +124,7 @@ def test_the_command_prints_the_record_alone_and_never_trains_twice(tiny):
     ("arguments", "message"),
     [
         ("train --set alpah=1", "did you mean 'alpha'"),
+        ("train --method smc --set mixup_alpha=1", "only the method mixup takes it"),
         ("train --set alpha", "KEY=VALUE"),
         ("train --method smx", "did you mean 'smc'"),
         ("train --data missing.npz", "no file or folder"),
@@ -189,3 +141,29 @@ def test_a_bad_command_gets_one_message_and_no_traceback(arguments, message):
     assert result.returncode == 1
     assert message in result.stderr.splitlines()[-1] and "Traceback" not in result.stderr
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("gpu", "remedy"),
+    [
+        ("Tesla V100-SXM2-16GB, 580.65.06, 7.0", r"V100.*\n.*pip install torch==[\d.]+\+cu126 .*/whl/cu126"),
+        ("NVIDIA A100, 535.183.01, 8.0", "whl/cu126"),
+        ("NVIDIA H100, 580.65.06, 9.0", "whl/cu130"),
+        ("NVIDIA B200, 570.1, 10.0", "driver to version 580"),
+        ("Tesla T4, 470.82.01, 7.5", "driver to version 525"),
+        ("No devices were found", None),
+    ],
+)
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
+def test_a_gpu_that_torch_cannot_use_stops_the_run_with_its_remedy(tiny, gpu, remedy, tmp_path, monkeypatch):
+    (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{gpu}'\n")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    settings = tiny | {"device": None, "epochs": 1}
+    if remedy:
+        with pytest.raises(SMCError, match=f"(?s){remedy}.*--device cpu"):
+            smclib.train(**settings)
+        assert smclib.train(**settings, on="cpu", seed=1)["status"] == "finished"
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert smclib.train(**settings)["machine"]["device"] == "cpu"

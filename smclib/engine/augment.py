@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from smclib.engine.lane import sent
 from smclib.recipe import AUTOAUGMENT_FILL, RunConfig
 
 # Each image has a row of uniform numbers from [0, 1), so a view depends neither on chunking nor on the device.
@@ -19,7 +20,7 @@ def augmented(
     pixels: Tensor, draws: np.ndarray, config: RunConfig, mean: Sequence[float], std: Sequence[float]
 ) -> Tensor:
     """One view of each image: uint8 (n, side, side, 3) in, normalised float (n, 3, side, side) out."""
-    uniform = torch.from_numpy(draws).to(pixels.device)
+    uniform = sent(draws, pixels.device)
     if config.augment != "none":
         pixels = crop_and_flip(pixels, uniform, config.flip)
     if config.augment == "autoaugment":
@@ -31,7 +32,7 @@ def augmented(
 def normalised(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     """Float images, channels-last in memory. The statistics are tiled to a whole row, which vectorises well."""
     count, height, width, _ = pixels.shape
-    centre, spread = (torch.tensor([mean, std]) * 255).repeat(1, width).to(pixels.device)
+    centre, spread = sent((torch.tensor([mean, std]) * 255).repeat(1, width), pixels.device)
     rows = pixels.reshape(count, height, width * 3).float().sub_(centre).div_(spread)
     return rows.view(count, height, width, 3).permute(0, 3, 1, 2)
 
@@ -41,7 +42,7 @@ def crop_and_flip(pixels: Tensor, uniform: Tensor, flip: bool) -> Tensor:
     count, side = pixels.shape[:2]
     pad = round(side / 8)
     width = side + 2 * pad
-    top, left = (uniform[:, [TOP, LEFT]] * (2 * pad + 1)).int().unbind(dim=1)
+    top, left = (uniform[:, TOP : LEFT + 1] * (2 * pad + 1)).int().unbind(dim=1)
     steps = torch.arange(side, device=pixels.device, dtype=torch.int32)
     columns = left[:, None] + torch.where((uniform[:, FLIP, None] < 0.5) & flip, side - 1 - steps, steps)
     rows = (torch.arange(count, device=pixels.device, dtype=torch.int32) * width + top)[:, None] + steps
@@ -52,7 +53,7 @@ def crop_and_flip(pixels: Tensor, uniform: Tensor, flip: bool) -> Tensor:
 def cutout(view: Tensor, uniform: Tensor, hole: int) -> Tensor:
     """Zero a square of side `hole` whose centre is uniform over the pixels, clipped at the edges."""
     side = view.shape[2]
-    corner = (uniform[:, [CUT_Y, CUT_X]] * side).long() - hole // 2
+    corner = (uniform[:, CUT_Y : CUT_X + 1] * side).long() - hole // 2
     offset = torch.arange(side, device=view.device) - corner[:, :, None]
     rows, columns = ((offset >= 0) & (offset < hole)).unbind(dim=1)
     return view.masked_fill_(rows[:, None, :, None] & columns[:, None, None, :], 0)
@@ -79,7 +80,7 @@ def autoaugment(pixels: Tensor, draws: np.ndarray) -> Tensor:
             negative = (draws[:, SIGN + stage] < 0.5) & signed
             for group, value in ((applied & ~negative, magnitude), (applied & negative, -magnitude)):
                 if group.any():
-                    rows = torch.from_numpy(np.flatnonzero(group)).to(images.device)
+                    rows = sent(np.flatnonzero(group), images.device)
                     images[rows] = policy._apply_image_or_video_transform(
                         images[rows], name, value, policy.interpolation, policy._fill
                     )

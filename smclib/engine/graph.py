@@ -1,114 +1,137 @@
-"""Replaying the whole step as one CUDA graph, once it has been proved against the eager step."""
+"""Taking each step in the fastest way that has been proved right: compiled, and replayed as one CUDA graph."""
 
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map
 
+from smclib.engine import proof
+from smclib.engine.lane import Lane
+from smclib.engine.network import Network
 from smclib.engine.step import Step
-from smclib.errors import say
-from smclib.methods.base import Batch
+from smclib.errors import say_once
+from smclib.methods.method import Batch
 
-Replay = Callable[[], None]
-Capture = Callable[[Step, Batch], Replay]
-PROOF_STEPS = 3
-_say_once = cache(say)
+Work = Callable[[], None]
+Capture = Callable[[Work], Work]  # from a function to one that repeats its operations, on the same tensors
 
 
-def capture_cuda(step: Step, inputs: Batch) -> Replay:
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        for _ in range(3):  # cuDNN picks its algorithms and the compiler finishes before the capture
-            step(inputs)
-    torch.cuda.current_stream().wait_stream(stream)
-    with torch.cuda.graph(graph, stream=stream):
-        step(inputs)
-    return graph.replay
+class CudaCapture:
+    """One run's graphs. They are never replayed at the same time, so they share their memory."""
+
+    def __init__(self) -> None:
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def __call__(self, work: Work) -> Work:
+        for _ in range(3):  # cuDNN picks its algorithms, and the compiler finishes, before the capture
+            work()
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        # Another thread may be writing a checkpoint, which is no concern of this capture.
+        with torch.cuda.graph(graph, self._pool, stream, capture_error_mode="thread_local"):
+            work()
+        return graph.replay
+
+
+class Graph(NamedTuple):
+    example: Batch  # for trials
+    inputs: Batch  # what a replay reads
+    replay: Work
+    carried: list[dict[str, Tensor]]  # what each part has left for the next step
 
 
 class Stepper:
-    """Takes each step in the fastest way that is known to be right for it.
+    """Each shape of step has a graph of its own. Only the usual shape, with full batches, is ever compiled."""
 
-    Only a regular step is replayed or compiled: a full batch, with a full batch before and after it.
-    """
+    def __init__(self, step: Step, lane: Lane, network: Network, capture: Capture | None, whole_graphs: bool) -> None:
+        self.step, self.lane, self.capture = step, lane, capture
+        self.compiles = lane.machine.compiled
+        self._compiler = partial(network.compiled, whole_graphs)
+        self.graphs: dict[tuple[Any, ...], Graph] = {}
+        self._prepared: set[tuple[Any, ...]] = set()
 
-    def __init__(self, step: Step, capture: Capture | None) -> None:
-        self.step, self._capture = step, capture
-        self.replay: Replay | None = None
-        self.preparation_seconds = 0.0
-        self._inputs: Batch | None = None
+    def __call__(self, batch: Batch) -> bool:
+        """Take the step, and say whether it was replayed."""
+        graph = self.graphs.get(proof.shapes(self.step, batch))
+        if graph is None:
+            self._run(batch)
+        else:
+            self.replay(graph, batch)
+        return graph is not None
 
-    def __call__(self, batch: Batch, number: int, regular: bool) -> None:
-        if regular and self._inputs is None:
-            self._prepare(batch)
-        self.step.method.start_step(number)
-        if regular:
-            self._regular(batch)
+    def replay(self, graph: Graph, batch: Batch) -> None:
+        torch._foreach_copy_(tree_leaves(graph.inputs), tree_leaves(batch))
+        graph.replay()
+        self._set_carried(graph.carried)
+
+    def _run(self, batch: Batch) -> None:
+        if self.compiles and self._is_regular(batch):
+            with self._compiler():
+                self.step(batch)
         else:
             self.step(batch)
 
-    def _regular(self, batch: Batch) -> None:
-        if self.replay is None:
-            with self.step.machine.compiler(on=True):
-                self.step(batch)
-        else:
-            torch._foreach_copy_(tree_leaves(self._inputs), tree_leaves(batch))
-            self.replay()
+    def _is_regular(self, batch: Batch) -> bool:
+        """Each new shape would be compiled anew, so only the common one is."""
+        sizes = proof.shapes(self.step, batch)
+        return bool(self._prepared) and all(self.step.config.batch_size in shape[:2] for shape in sizes)
 
-    def _prepare(self, batch: Batch) -> None:
-        started = time.perf_counter()
-        self._inputs = tree_map(torch.clone, batch)
-        if self.step.machine.compiled:
-            with self._undone():
-                self._regular(batch)
-        if self._capture is not None:
-            try:
-                self._prove(batch, self._capture)
-            except RuntimeError as error:
-                self.replay = None
-                _say_once(f"Training without a CUDA graph: {str(error).splitlines()[0]}")
-        self.preparation_seconds = time.perf_counter() - started
+    def prepare(self, batch: Batch) -> bool:
+        """Compile and capture a step of this shape, if it is the first. Returns whether there was anything to do."""
+        shapes = proof.shapes(self.step, batch)
+        if shapes in self._prepared or not (self.compiles or self.capture):
+            return False
+        self._prepared.add(shapes)
+        if self.compiles and self._is_regular(batch) and (fault := _fault_of(partial(self._prove_compiled, batch))):
+            self.compiles = False
+            say_once(f"Training without compiling: {fault}")
+        if self.capture and (fault := _fault_of(partial(self._capture, batch, self.capture))):
+            self.capture, self.graphs = None, {}
+            say_once(f"Training without a CUDA graph: {fault}")
+        return True
 
-    def _prove(self, batch: Batch, capture: Capture) -> None:
-        """Capture the step, and raise unless replaying it does what running it does."""
-        assert self._inputs is not None
-        expected, again = self._trial(batch), self._trial(batch)
-        with self._undone(), self.step.machine.compiler(on=True):
-            self.replay = capture(self.step, self._inputs)
-        for kind, change in self._trial(batch).items():
-            # GPU kernels may add in any order, so two eager trials show how much difference means nothing.
-            allowed = 0.01 * expected[kind].norm() + 4 * (again[kind] - expected[kind]).norm()
-            if not (change - expected[kind]).norm() <= min(allowed, 0.25 * expected[kind].norm()):
-                raise RuntimeError(f"its replay changed the {kind} otherwise than the eager step did")
-
-    def _trial(self, batch: Batch) -> dict[str, Tensor]:
-        """How a few steps change each kind of state. Inputs and schedules vary, to expose any that is frozen in."""
-        with self._undone() as saved:
-            for k in range(1, PROOF_STEPS + 1):
-                self.step.lr.fill_(1e-3 * k)
-                self.step.method.start_step(self.step.method.task.total_steps * k // (PROOF_STEPS + 1))
-                self._regular(
-                    Batch(*(tree_map(lambda t, by=k + i: t.roll(by, 0), part) for i, part in enumerate(batch)))
-                )
-            changes = defaultdict(list)
-            for (kind, tensor), before in zip(self.step.tensors(), saved, strict=True):
-                changes[kind].append((tensor - before).flatten().float())
-            return {kind: torch.cat(parts) for kind, parts in changes.items()}
-
-    @contextmanager
-    def _undone(self) -> Iterator[list[Tensor]]:
-        """Put all state back afterwards, in place: a graph holds on to addresses."""
-        tensors = [tensor for _, tensor in self.step.tensors()]
-        saved, lr = [tensor.clone() for tensor in tensors], self.step.lr.clone()
+    def _prove_compiled(self, batch: Batch) -> None:
+        """Compiled code rounds differently. The plain step's own rounding shows against the same step in float32."""
+        step, machine = self.step, self.step.machine
+        trial = partial(proof.trial, step, self.lane, batch)
+        compiled, plain = trial(self._run), trial(step)
+        step.machine = machine._replace(precision="float32")
         try:
-            yield saved
+            exact = trial(step)
         finally:
-            self.step.model.zero_grad()
-            for tensor, before in zip([*tensors, self.step.lr], [*saved, lr], strict=True):
-                tensor.copy_(before)
+            step.machine = machine
+        proof.compare(compiled, exact, plain, at_most=0.75)
+
+    def _capture(self, batch: Batch, capture: Capture) -> None:
+        inputs, before = tree_map(torch.clone, batch), self._carried()
+
+        def work() -> None:
+            self._set_carried(before)
+            self._run(inputs)
+
+        trial = partial(proof.trial, self.step, self.lane, batch)
+        expected, again = trial(self._run), trial(self._run)  # GPU kernels may add in any order, so these two differ
+        with proof.undone(self.step, self.lane):
+            graph = Graph(tree_map(torch.clone, batch), inputs, capture(work), self._carried())
+        proof.compare(trial(partial(self.replay, graph)), expected, again)
+        self.graphs[proof.shapes(self.step, batch)] = graph
+
+    def _carried(self) -> list[dict[str, Tensor]]:
+        return [dict(part.carried.latest) for part in self.step.method.parts]
+
+    def _set_carried(self, carried: list[dict[str, Tensor]]) -> None:
+        for part, latest in zip(self.step.method.parts, carried, strict=True):
+            part.carried.latest = dict(latest)
+
+
+def _fault_of(attempt: Work) -> str | None:
+    """Why a faster way cannot be used. Running out of memory is not the way's fault, and is left to the group."""
+    try:
+        attempt()
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        return f"{error or type(error).__name__}".strip().splitlines()[0][:300]
+    return None

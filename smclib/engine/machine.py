@@ -1,12 +1,15 @@
 """The choices that depend on the machine. They change the rounding of a result, and nothing else."""
 
 import ctypes
+import os
 import platform
 import re
+import shlex
+import shutil
 import subprocess
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import sys
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,27 +33,45 @@ class Machine(NamedTuple):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16", cache_enabled=False)
 
-    @contextmanager
-    def compiler(self, on: bool) -> Iterator[None]:
-        """Each new shape would be compiled anew, so the compiler is on only within regular steps."""
-        with ExitStack() as settings:
-            if self.compiled:
-                settings.enter_context(torch.compiler.set_stance("default" if on else "force_eager"))
-                settings.enter_context(torch._dynamo.config.patch(cache_size_limit=32))  # shapes of block, by passes
-            yield
-
     def describe(self) -> dict[str, Any]:
         return {**self._asdict(), "device": self.device.type, "hardware": hardware(self.device)}
 
 
 def find_device(name: str | None) -> torch.device:
-    """The named device, checked; with no name, CUDA if there is one, else the CPU."""
+    """The named device, checked. With no name it is the GPU, or the CPU if this machine has no NVIDIA GPU."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() or _nvidia_gpu() else "cpu"
     try:
-        return torch.ones(1, device=name.lower()).nonzero().device  # only a working device can say what is zero
+        return torch.ones(1, device=name.lower()).nonzero().device  # run one small kernel, to prove that it works
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise SMCError(f"the device {name!r} cannot be used here: {str(error).splitlines()[0][:200]}") from None
+        message = f"the device {name!r} cannot be used here: {str(error).splitlines()[0][:200]}"
+        if name.lower() in ("cuda", "cuda:0") and "out of memory" not in message and (gpu := _nvidia_gpu()):
+            message += f"\n{_remedy(*gpu)}\nOr pass --device cpu to train without it."
+        raise SMCError(message) from None
+
+
+def _nvidia_gpu() -> list[str]:
+    """The first GPU's name, driver version and compute capability, unless there is none or the user has hidden it."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles") or not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True).stdout
+    found = re.match(r"(.+), (\d+)[\d.]*, (\d+\.\d+)", answer)
+    return list(found.groups()) if found else []
+
+
+def _remedy(name: str, driver: str, capability: str) -> str:
+    """CUDA 13 needs driver 580 and capability 7.5. CUDA 12.6 needs driver 525, and stops at capability 9."""
+    facts = f"This machine has a {name}, with driver {driver}."
+    needed = 580 if float(capability) >= 10 else 525
+    if int(driver) < needed:
+        return f"{facts} Update its driver to version {needed} or later."
+    build = "cu130" if int(driver) >= 580 and float(capability) >= 7.5 else "cu126"
+    packages = " ".join(f"{each}=={version(each).partition('+')[0]}+{build}" for each in ("torch", "torchvision"))
+    install = (
+        f"{shlex.quote(sys.executable)} -m pip install {packages} --index-url https://download.pytorch.org/whl/{build}"
+    )
+    return f"{facts} Install the build of torch that suits it:\n  {install}"
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -60,31 +81,17 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
+def compiles(config: RunConfig, on_gpu: bool, total_steps: float) -> bool:
+    repays = on_gpu and config.model in MODELS and total_steps >= STEPS_THAT_REPAY_COMPILING
+    return repays if config.compile is None else config.compile
+
+
 def choose(config: RunConfig, device: torch.device, threads: int | None, total_steps: int) -> Machine:
     """What the config pins, and for the rest what is fastest here."""
-    precision = config.precision or ("bfloat16" if has_bfloat16(device) else "float32")
-    repays = device.type == "cuda" and config.model in MODELS and total_steps >= STEPS_THAT_REPAY_COMPILING
-    compiled = repays if config.compile is None else config.compile
-    return Machine(device, precision, config.threads or threads or torch.get_num_threads(), compiled)
-
-
-@contextmanager
-def configured(machine: Machine) -> Iterator[None]:
-    """Set the process up for a run, and give the caller its threads and random state back afterwards."""
     _keep_freed_memory()
-    on_gpu = machine.device.type == "cuda"
-    threads, benchmark = torch.get_num_threads(), torch.backends.cudnn.benchmark
-    torch.set_num_threads(machine.threads)
-    torch.backends.cudnn.benchmark = True
-    try:
-        with (
-            torch.random.fork_rng([machine.device] if on_gpu else []),
-            torch.cuda.device(machine.device if on_gpu else -1),
-        ):
-            yield
-    finally:
-        torch.set_num_threads(threads)
-        torch.backends.cudnn.benchmark = benchmark
+    precision = config.precision or ("bfloat16" if has_bfloat16(device) else "float32")
+    compiled = compiles(config, device.type == "cuda", total_steps)
+    return Machine(device, precision, config.threads or threads or torch.get_num_threads(), compiled)
 
 
 @cache

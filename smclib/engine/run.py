@@ -1,26 +1,24 @@
-"""Training a run exactly once: reuse its record, or resume its checkpoint, or start it."""
+"""Training one run in this process."""
 
-import time
-from collections.abc import Callable, Iterable
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from smclib.data import sources, splits
+from smclib.data import sources
 from smclib.data.dataset import Dataset
-from smclib.engine import build, kept, machine, tensor_files
-from smclib.engine.feed import batch_edges
-from smclib.engine.trainer import Trainer
-from smclib.errors import SMCError, say
+from smclib.engine import machine
+from smclib.engine.attempt import OnEpoch
+from smclib.engine.group import Event, Group
+from smclib.engine.lane import set_threads
+from smclib.errors import SMCError, in_notebook, say
 from smclib.files import check_writable, replacing
-from smclib.methods.base import Task
 from smclib.recipe import RunConfig
-from smclib.registry import DATASETS
-from smclib.store import DamagedError, Job, Record, Run, Store
-
-MAX_LOST_SECONDS = 10.0  # a kill loses at most this, or one epoch if that is longer
-OnEpoch = Callable[[dict[str, Any]], None]
+from smclib.store import Job, Record, Store
 
 
 def train(
@@ -47,7 +45,8 @@ def train(
         device = machine.find_device(run.config.device or on)
         dataset = sources.load(*run.config.source)
         say(f"{dataset.describe()}\nTraining {run} on {device} ({machine.hardware(device)}).")
-    outcome = execute(job, store, _say_epoch if verbose else None, dataset)
+    with _showing_epochs(run.config.epochs, verbose) as on_epoch:
+        outcome = execute(job, store, on_epoch, dataset)
     if verbose:
         trained = int(outcome == "trained")
         say(f"Reused {1 - trained} runs and trained {trained}. The record is {store.record_path(run)}")
@@ -59,6 +58,17 @@ def train(
     return record
 
 
+@contextmanager
+def _showing_epochs(epochs: int, verbose: bool) -> Iterator[OnEpoch | None]:
+    if verbose or not in_notebook():
+        yield _say_epoch if verbose else None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(total=epochs, unit="epoch", leave=False) as bar:
+        yield lambda entry: bar.update()
+
+
 def _say_epoch(entry: dict[str, Any]) -> None:
     measures = (f"{key.replace('_', ' ')} {value:.2f}" for key, value in entry.items() if isinstance(value, float))
     say(f"Epoch {entry['epoch']}: {', '.join(measures)}")
@@ -66,80 +76,47 @@ def _say_epoch(entry: dict[str, Any]) -> None:
 
 def execute(job: Job, store: Store, on_epoch: OnEpoch | None = None, dataset: Dataset | None = None) -> str:
     """See that the store has the job's record. Returns "trained", "reused", or "busy" if it would have to wait."""
-    if store.is_done(job):
-        return "reused"
-    with store.claim(job.run, job.wait) as claimed:
-        if not claimed:
-            return "busy"
-        if store.is_done(job):
-            return "reused"
-        check_writable(store.record_path(job.run).parent)
-        store.put(job, _train(job, store, on_epoch, dataset))
-    return "trained"
+    events: list[Event] = []
+    group = Group(lambda job, event: events.append(event))
+    group.add(job, store, dataset)
+    with _signals_held() as signals, ExitStack() as cleanup:
+        cleanup.callback(set_threads, torch.get_num_threads())
+        cleanup.callback(group.close)
+        while not signals:
+            group.turn()
+            while events:
+                event = events.pop(0)
+                if "error" in event:
+                    raise event["error"]
+                if "outcome" in event:
+                    return event["outcome"]
+                if on_epoch:
+                    on_epoch(event["epoch"])
+        group.stop()
+    raise SMCError("the run was stopped; the same call goes on from its checkpoint")
 
 
-def check(runs: Iterable[Run]) -> None:
-    """Raise now whatever one of these runs would raise on starting: bad data, sizes, models, options or devices."""
-    seen: set[str] = set()
-    datasets: dict[tuple[str, int | None], Dataset] = {}
-    for run in runs:
-        config = run.config
-        sizes = config.train_size, config.test_size, config.val_fraction
-        own_method = config.method if config.options or ":" in config.method else None
-        key = repr((config.data, config.image_size, sizes, config.model, own_method, config.options, config.device))
-        if key not in seen:
-            seen.add(key)
-            machine.find_device(config.device)
-            if (source := (config.data, config.image_size)) not in datasets:
-                datasets[source] = sources.load(*source)
-            splits.for_run(datasets[source], config)
-            with torch.random.fork_rng([]):
-                model, _ = build.model_for(config, datasets[source])
-                build.method_for(config, Task(model, 1, 2, len(datasets[source].classes), config.seed))
+@contextmanager
+def _signals_held() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM wait until the block ends, so that it can finish a step and save. A second one does not."""
+    held: list[int] = []
+    in_main = threading.current_thread() is threading.main_thread()
+    usual: dict[int, Any] = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
+    usual = {number: handler for number, handler in usual.items() if handler not in (None, signal.SIG_IGN)}
 
+    def release() -> None:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
-def _train(job: Job, store: Store, on_epoch: OnEpoch | None, dataset: Dataset | None) -> Record:
-    started = time.perf_counter()
-    run, config, path = job.run, job.run.config, store.checkpoint_path(job.run)
-    device = machine.find_device(config.device or job.device)
-    if dataset is None:
-        dataset = sources.load(*config.source)
-    if Run.of(config, run.fingerprint if config.data in DATASETS else dataset.fingerprint).id != run.id:
-        raise SMCError("its images, or its model's or method's file, changed after it was planned; start again")
-    parts = splits.for_run(dataset, config)
-    total_steps = config.epochs * (len(batch_edges(len(parts.train), config.batch_size)) - 1)
-    chosen = machine.choose(config, device, job.threads, total_steps)
-    checkpoint = _checkpoint(path, device)
-    if checkpoint and checkpoint["machine"]["device"] == device.type:  # the same rounding as before
-        chosen = chosen._replace(**{key: checkpoint["machine"][key] for key in ("precision", "threads", "compiled")})
+    def hold(number: int, frame: object) -> None:
+        held.append(number)
+        release()
 
-    with machine.configured(chosen), tensor_files.saving_behind(path) as save:
-        trainer = Trainer(run, dataset, parts, chosen)
-        if checkpoint:
-            trainer.load_state_dict(checkpoint.pop("trainer"))
-        trainer.seconds.update({"startup": time.perf_counter() - started, "checkpoint": 0})
-        report = on_epoch or (lambda entry: None)
-        for entry in trainer.history:
-            report(entry)
-        saved = time.perf_counter()
-        while not trainer.finished:
-            began = time.perf_counter()
-            entry = trainer.epoch()
-            now = time.perf_counter()
-            if not trainer.finished and (now - saved) + (now - began) >= MAX_LOST_SECONDS:  # if we waited one more
-                with trainer.timed("checkpoint"):
-                    save({"machine": chosen.describe(), "trainer": trainer.state_dict()})
-                saved = now
-            report(entry)
-        record = trainer.conclude()
-        if job.keep and not trainer.diverged:
-            kept.save_model(store.model_path(run), trainer.model, config, dataset)
-    return record
-
-
-def _checkpoint(path: Path, device: torch.device) -> dict[str, Any] | None:
+    for number in usual:
+        signal.signal(number, hold)
     try:
-        return tensor_files.load(path, device) if path.exists() else None
-    except DamagedError as error:
-        say(f"{error}. Its run starts again.")
-        return None
+        yield held
+    finally:
+        release()
+    for number in held:
+        signal.raise_signal(number)

@@ -1,15 +1,10 @@
 """Checkpoints and kept models on disk: tensors and builtins only, so that loading one runs no code."""
 
 import zipfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from smclib.files import replacing
 from smclib.store import FORMAT, DamagedError, check_format
@@ -23,23 +18,7 @@ def save(path: Path, content: dict[str, Any]) -> None:
             raise error.__context__ or error from None
 
 
-@contextmanager
-def saving_behind(path: Path) -> Iterator[Callable[[dict[str, Any]], None]]:
-    """Yields a function that copies its content and returns at once, while a thread does the writing."""
-    pending: list[Future[None]] = []
-
-    def start(content: dict[str, Any]) -> None:
-        if pending:
-            pending.pop().result()
-        pending.append(writer.submit(save, path, tree_map_only(Tensor, lambda t: t.to("cpu", copy=True), content)))
-
-    with ThreadPoolExecutor(1) as writer:
-        yield start
-    if pending:
-        pending.pop().result()
-
-
-def load(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]:
+def load(path: Path, device: torch.device | str = "cpu", newest: int = FORMAT) -> dict[str, Any]:
     with path.open("rb") as file:
         try:
             if zipfile.ZipFile(file).testzip():  # torch itself checks no sums
@@ -50,5 +29,5 @@ def load(path: Path, device: torch.device | str = "cpu") -> dict[str, Any]:
             raise
         except Exception as error:
             raise DamagedError(f"{path} is damaged, or holds more than tensors ({type(error).__name__})") from None
-    check_format(content, path)
+    check_format(content, path, newest)
     return content

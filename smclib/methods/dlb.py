@@ -1,17 +1,28 @@
 """Self-distillation from the last mini-batch (Shen et al., arXiv 2203.16172)."""
 
+from typing import ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from smclib.methods.base import Batch, Method
-from smclib.methods.tools import soft_kl
+from smclib.errors import SMCError
+from smclib.methods.method import Batch, Method, Others, Settings, Traits
+from smclib.passes import soft_kl
+from smclib.values import Fraction, Positive
 
 
 class DLB(Method):
+    search_ranges: ClassVar = {"alpha": (0.1, 1), "tau": (1, 10)}
     channels = 2
 
-    def setup(self, alpha: float, tau: float) -> None:
+    @staticmethod
+    def traits(settings: Settings, others: Others) -> Traits:
+        if any(other.shapes_loss() for other in others):
+            raise SMCError("method dlb takes its own loss over two batches, so no other part can change that loss")
+        return Traits("DLB", gradients=2)
+
+    def setup(self, alpha: Fraction = 1.0, tau: Positive = 3.0) -> None:
         self.alpha, self.tau = alpha, tau
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -1,15 +1,22 @@
 """Label smoothing regularisation (Szegedy et al., 2016)."""
 
-import torch.nn.functional as F
+from typing import ClassVar
+
 from torch import Tensor
 
-from smclib.methods.base import Batch, Method
+from smclib.methods.method import Batch, Method, Others, Settings, Traits
+from smclib.values import Fraction
 
 
 class LabelSmoothing(Method):
-    def setup(self, smoothing: float) -> None:
+    search_ranges: ClassVar = {"smoothing": (0.02, 0.5)}
+
+    @staticmethod
+    def traits(settings: Settings, others: Others) -> Traits:
+        return Traits("LSR")
+
+    def setup(self, smoothing: Fraction = 0.1) -> None:
         self.smoothing = smoothing
 
-    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        logits = self.logits(batch.view)
-        return F.cross_entropy(logits, batch.labels, label_smoothing=self.smoothing), logits
+    def shape_target(self, batch: Batch, target: Tensor) -> Tensor:
+        return (1 - self.smoothing) * target + self.smoothing / self.task.num_classes

@@ -1,23 +1,29 @@
-"""Mixup (Zhang et al., arXiv 1710.09412): train on blends of two images and of their labels."""
+"""Mixup (Zhang et al., arXiv 1710.09412): train on blends of two images, towards the same blend of their targets."""
 
-import torch.nn.functional as F
+from typing import ClassVar
+
 from torch import Tensor
 
-from smclib.methods.base import Batch, Method
-from smclib.methods.tools import scalar
+from smclib.methods.method import Method, Others, Settings, Traits
+from smclib.passes import mixed
 from smclib.seeding import generator
+from smclib.state import scalar
+from smclib.values import Positive
 
 
 class Mixup(Method):
-    def setup(self, mixup_alpha: float) -> None:
+    search_ranges: ClassVar = {"mixup_alpha": (0.1, 8)}
+
+    @staticmethod
+    def traits(settings: Settings, others: Others) -> Traits:
+        return Traits("Mixup")
+
+    def setup(self, mixup_alpha: Positive = 1.0) -> None:
         self.alpha = mixup_alpha
         self.weight = scalar(self.model)
 
     def start_step(self, step: int) -> None:
         self.weight.fill_(generator(self.task.seed, "mixup", step).beta(self.alpha, self.alpha))
 
-    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        # A batch comes in random order, so its neighbour is a random partner, and the step needs no draw.
-        logits = self.logits(self.weight * batch.view + (1 - self.weight) * batch.view.roll(1, dims=0))
-        own, partner = F.cross_entropy(logits, batch.labels), F.cross_entropy(logits, batch.labels.roll(1))
-        return self.weight * own + (1 - self.weight) * partner, logits
+    def mix_rows(self, rows: Tensor) -> Tensor:
+        return mixed(rows, self.weight)

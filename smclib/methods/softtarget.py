@@ -1,14 +1,22 @@
 """SoftTarget regularisation (Aghajanyan, arXiv 1609.06693): blend the labels with an average of past predictions."""
 
-import torch.nn.functional as F
+from typing import ClassVar
+
 from torch import Tensor
 
-from smclib.methods.base import Batch, Method, Predict
-from smclib.methods.tools import scalar
+from smclib.methods.method import Batch, Method, Others, Predict, Settings, Traits
+from smclib.state import scalar
+from smclib.values import Count, Fraction
 
 
 class SoftTarget(Method):
-    def setup(self, beta: float, gamma: float, burn_in: int, hold: int) -> None:
+    search_ranges: ClassVar = {"beta": (0.5, 0.95), "gamma": (0.1, 0.9)}
+
+    @staticmethod
+    def traits(settings: Settings, others: Others) -> Traits:
+        return Traits("SoftTarget", plain_passes=1 / settings["hold"])
+
+    def setup(self, beta: Fraction = 0.7, gamma: Fraction = 0.5, burn_in: Count = 2, hold: Count = 2) -> None:
         self.beta, self.gamma, self.burn_in, self.hold = beta, gamma, burn_in, hold  # the paper's n_b and n_t
         self.share = scalar(self.model)  # gamma, or 0 during the burn-in
         self.average = self.share.new_zeros(self.task.train_size, self.task.num_classes)  # H
@@ -23,8 +31,5 @@ class SoftTarget(Method):
             start += len(logits)
         self.share.fill_(self.gamma)
 
-    def loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        logits = self.logits(batch.view)
-        # Cross-entropy is linear in its target, so this is the loss on gamma * H + (1 - gamma) * one-hot.
-        soft, hard = F.cross_entropy(logits, self.average[batch.rows]), F.cross_entropy(logits, batch.labels)
-        return self.share * soft + (1 - self.share) * hard, logits
+    def shape_target(self, batch: Batch, target: Tensor) -> Tensor:
+        return target.lerp(self.average[batch.rows], self.share)

@@ -1,8 +1,10 @@
 """Networks by name."""
 
+import pkgutil
+
 from torch import nn
 
-from smclib import registry
+from smclib import own_code, registry
 from smclib.errors import SMCError
 from smclib.recipe import model_name
 
@@ -15,9 +17,9 @@ def build_model(name: str, num_classes: int, dropout: float = 0.0) -> nn.Module:
     name = model_name(name)
     if name in registry.MODELS:
         entry = registry.MODELS[name]
-        model = registry.load(entry.code)(*entry.arguments, num_classes=num_classes)
+        model = pkgutil.resolve_name(entry.code)(*entry.arguments, num_classes=num_classes)
     elif registry.is_own(name):
-        function = registry.load(name)
+        function = own_code.load(name)
         try:
             model = function(num_classes=num_classes)
         except Exception as error:

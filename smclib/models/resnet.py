@@ -1,6 +1,6 @@
 """The CIFAR residual networks: ResNet, its pre-activation form, and Wide ResNet."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -51,10 +51,10 @@ class WideBlock(PreActivationBlock):
     projects_activated = True
 
 
-def _stages(block: Block, blocks: int, widths: tuple[int, int, int]) -> list[nn.Module]:
-    layers, inputs = [], 16
-    for stage, width in enumerate(widths):
-        for position in range(blocks):
+def _stages(block: Block, depths: Sequence[int], widths: Sequence[int], inputs: int = 16) -> list[nn.Module]:
+    layers = []
+    for stage, (depth, width) in enumerate(zip(depths, widths, strict=True)):
+        for position in range(depth):
             layers.append(block(inputs, width, 2 if stage > 0 and position == 0 else 1))
             inputs = width
     return layers
@@ -62,16 +62,23 @@ def _stages(block: Block, blocks: int, widths: tuple[int, int, int]) -> list[nn.
 
 def resnet(depth: int, num_classes: int) -> nn.Module:
     stem = [conv(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(inplace=True)]
-    body = _stages(BasicBlock, (depth - 2) // 6, (16, 32, 64))
+    body = _stages(BasicBlock, [(depth - 2) // 6] * 3, (16, 32, 64))
     return initialised(*stem, *body, *head(64, num_classes))
 
 
+def cifar_resnet(depths: Sequence[int], num_classes: int) -> nn.Module:
+    """ImageNet's ResNet-18 or -34, with a 3 x 3 stem of stride 1 and no max-pool."""
+    stem = [conv(3, 64, 3), nn.BatchNorm2d(64), nn.ReLU(inplace=True)]
+    body = _stages(BasicBlock, depths, (64, 128, 256, 512), inputs=64)
+    return initialised(*stem, *body, *head(512, num_classes))
+
+
 def preresnet(depth: int, num_classes: int) -> nn.Module:
-    body = _stages(PreActivationBlock, (depth - 2) // 6, (16, 32, 64))
+    body = _stages(PreActivationBlock, [(depth - 2) // 6] * 3, (16, 32, 64))
     return initialised(conv(3, 16, 3), *body, nn.BatchNorm2d(64), nn.ReLU(inplace=True), *head(64, num_classes))
 
 
 def wide_resnet(depth: int, widen: int, num_classes: int) -> nn.Module:
     width = 64 * widen
-    body = _stages(WideBlock, (depth - 4) // 6, (width // 4, width // 2, width))
+    body = _stages(WideBlock, [(depth - 4) // 6] * 3, (width // 4, width // 2, width))
     return initialised(conv(3, 16, 3), *body, nn.BatchNorm2d(width), nn.ReLU(inplace=True), *head(width, num_classes))

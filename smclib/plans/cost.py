@@ -1,15 +1,20 @@
-"""What runs will cost, from stored measurements."""
+"""What runs will cost, from stored measurements, and the order in which they give the cheapest evidence."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
+import torch
+
 from smclib.data import sources
+from smclib.engine import machine
 from smclib.files import resource
 from smclib.recipe import RunConfig
 from smclib.registry import DATASETS
 from smclib.store import Run
+
+DAY = 86_400
 
 
 @cache
@@ -19,10 +24,18 @@ def speeds() -> dict[str, Any]:
 
 
 @cache
-def _sizes(data: str, image_size: int | None) -> tuple[int, int, int]:
+def kind_of(device: str | None = None) -> str:
+    """Which of the measured kinds of device is most like this one, or like the default one."""
+    if device.lower().startswith("cuda") if device else torch.cuda.is_available():
+        return "cuda"
+    return "cpu" if machine.has_bfloat16(torch.device("cpu")) else "cpu-float32"
+
+
+@cache
+def _sizes(data: str, image_size: int | None, fit: str) -> tuple[int, int, int]:
     if data in DATASETS:
         return DATASETS[data].train_size, DATASETS[data].test_size, image_size or DATASETS[data].image_size
-    dataset = sources.load(data, image_size)
+    dataset = sources.load(data, image_size, fit)
     return len(dataset.train), len(dataset.test), dataset.image_size
 
 
@@ -35,20 +48,23 @@ def _speed(name: str, kind: str) -> dict[str, Any]:
     return cpu[name] | {"images_per_second": gain * cpu[name]["images_per_second"]}
 
 
-def seconds(config: RunConfig, kind: str = "cpu") -> float:
-    """The estimated time of a run on one core, or one GPU. A model that was never timed counts as VGG19-BN."""
-    model = _speed(config.model, kind)
-    train, test, side = _sizes(config.data, config.image_size)
-    passes = (config.train_size or train) * config.passes + min(config.curve_size or test, config.test_size or test)
-    each = speeds()[kind]["cores"] / (4 * model["images_per_second"]) * (side / model["image_size"]) ** 2
-    return config.epochs * passes * each
+def seconds(config: RunConfig, kind: str | None = None) -> float:
+    """A run's estimated time on one core, or its share of one GPU. A model never timed counts as VGG19-BN."""
+    kind = kind or kind_of()
+    model, (train, test, side) = _speed(config.model, kind), _sizes(*config.source)
+    train = config.train_size or train
+    compiled = machine.compiles(config, kind == "cuda", config.epochs * train / config.batch_size)
+    ways = ["compiled_in_group", "compiled"] * compiled + ["in_group", "images_per_second"]
+    speed = next(model[way] for way in ways if way in model)  # the nearest way that was measured
+    passes = train * config.passes + min(config.curve_size or test, config.test_size or test)
+    return config.epochs * passes * speeds()[kind]["cores"] / (4 * speed) * (side / model["image_size"]) ** 2
 
 
 def duration(total: float) -> str:
-    for unit, size, least in (("days", 86400, 2), ("hours", 3600, 2), ("minutes", 60, 2)):
-        if total >= least * size:
+    for unit, size in (("days", DAY), ("hours", 3600), ("minutes", 60)):
+        if total >= 2 * size:
             return f"{total / size:,.0f} {unit}"
-    return f"{total:.0f} seconds"
+    return f"{max(total, 2):.0f} seconds"  # starting takes that long, however small the run
 
 
 def estimate(runs: Iterable[Run]) -> dict[str, float]:
@@ -56,13 +72,35 @@ def estimate(runs: Iterable[Run]) -> dict[str, float]:
     return {kind: round(sum(seconds(config, kind) for config in configs)) for kind in speeds()}
 
 
-def describe(runs: list[Run]) -> str:
-    units = {"cpu": "CPU core", "cpu-float32": "CPU core", "cuda": "GPU"}
-    parts = [
-        f"about {duration(total)} of one {units.get(kind, kind)} ({speeds()[kind]['hardware']})"
-        for kind, total in estimate(runs).items()
-    ]
-    text = f"Estimated cost: {', or '.join(parts)}."
+def describe(runs: Sequence[Run], device: str | None = None) -> str:
+    """One line, about the user's own device. Where that would take days, it says what a GPU would take."""
+    kind, totals = kind_of(device), estimate(runs)
+    unit = "GPU" if kind == "cuda" else "CPU core"
+    text = f"Estimated cost: about {duration(totals[kind])} of one {unit} (as timed on {speeds()[kind]['hardware']})."
+    if kind != "cuda" and totals[kind] > DAY:
+        text += f" One GPU would take about {duration(totals['cuda'])} ({speeds()['cuda']['hardware']})."
     if untimed := sorted({run.config.model for run in runs} - speeds()["cpu"]["models"].keys()):
         text += f" Never timed, and so counted as vgg19_bn: {', '.join(untimed)}."
     return text
+
+
+def cheapest_first(comparisons: Iterable[tuple[str, Run]], device: str | None = None) -> list[Run]:
+    """The runs, each given with its experiment, so that each comparison is whole before the next one starts.
+
+    A comparison is the runs of one experiment that have the same model, data, noise and seed. Cheaper models come
+    first; for each, the experiments keep the plan's order, and go seed by seed.
+    """
+    models: dict[str, dict[tuple[object, ...], list[Run]]] = {}
+    for experiment, run in comparisons:
+        config = run.config
+        conditions = models.setdefault(config.model, {})
+        conditions.setdefault((experiment, config.data, config.train_size, config.label_noise), []).append(run)
+
+    def least(conditions: dict[tuple[object, ...], list[Run]]) -> float:
+        return min(seconds(run.config, kind_of(device)) for run in next(iter(conditions.values())))
+
+    ordered: dict[str, Run] = {}
+    for conditions in sorted(models.values(), key=least):
+        for runs in conditions.values():
+            ordered |= {run.id: run for run in sorted(runs, key=lambda run: run.config.seed)}
+    return list(ordered.values())

@@ -1,17 +1,19 @@
 """Starting a sweep as a user would want: the cost first, and a question if it is large."""
 
+import math
 import os
+import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
+
+import torch
 
 from smclib.data import imagenet_files
 from smclib.errors import SMCError, say
 from smclib.plans import cost
 from smclib.store import Run, Store
 from smclib.study.sweep import sweep
-
-DAY = 86_400
 
 
 def launch(runs: Sequence[Run], store: Store, yes: bool = False, fresh: bool = False, **how: Any) -> Counter[str]:
@@ -22,16 +24,15 @@ def launch(runs: Sequence[Run], store: Store, yes: bool = False, fresh: bool = F
         if absent:
             say(f"Leaving out {len(absent)} ImageNet runs. {imagenet_files.how_to_supply()}.")
         runs, missing = ([run for run in group if run.id not in absent] for group in (runs, missing))
+    device = how.get("device")
     if missing:
-        say(f"{len(runs)} runs, {len(missing)} of them to train. {cost.describe(missing)}")
-        if not yes and _wall_seconds(missing) > DAY:
+        say(f"{len(runs)} runs, {len(missing)} of them to train. {cost.describe(missing, device)}")
+        kind = cost.kind_of(device)
+        at_once = torch.cuda.device_count() if kind == "cuda" else os.cpu_count()
+        allowed = (how.get("deadline") or math.inf) - time.time()
+        if not yes and min(allowed, cost.estimate(missing)[kind] / (at_once or 1)) > cost.DAY:
             _ask()
-    return sweep(runs, store, fresh=fresh, **how)
-
-
-def _wall_seconds(runs: list[Run]) -> float:
-    """On this machine's cores at the slowest speed on record, which is an upper bound where it has a GPU."""
-    return max(cost.estimate(runs).values()) / (os.cpu_count() or 1)
+    return sweep(cost.cheapest_first((("", run) for run in runs), device), store, fresh=fresh, **how)
 
 
 def _ask() -> None:

@@ -1,4 +1,4 @@
-"""Training in another process, which can crash or be stopped alone, and which never outlives its parent.
+"""Training in another process, which can crash or be stopped alone, and which never outlives its parent for long.
 
 The parent writes one job a line to the worker's input, and reads one event a line from its output.
 """
@@ -6,102 +6,143 @@ The parent writes one job a line to the worker's input, and reads one event a li
 import json
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from smclib.errors import SMCError
+from smclib.engine.group import Event, Group
+from smclib.errors import SMCError, say
 from smclib.recipe import RunConfig
 from smclib.store import Job, Run, Store
 
-Event = dict[str, Any]  # {"epoch": history entry}, or at the end {"outcome": ...} and for "failed" a "cause"
+GRACE_SECONDS = 25  # to finish a step and write the checkpoints; Slurm kills 30 s after it has sent SIGTERM
+Inbox = queue.SimpleQueue[tuple["Worker", Event]]
 
 
 class Worker:
-    """It starts on first use, and again after a crash. It loads torch once for all its jobs."""
+    """It loads torch once for all its jobs.
 
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[str] | None = None
-        self._closed = False
-        self._lock = threading.Lock()
+    Its events go to `inbox`: a group's, each with its run's "id"; {"room": True} when it can take another job; and
+    last {"ended": why}.
+    """
 
-    def start(self) -> "subprocess.Popen[str]":
-        with self._lock:
-            if self._closed:
-                raise SMCError("the worker was stopped")
-            if self._process is None or self._process.poll() is not None:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "smclib.study.worker"],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    text=True,
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                    start_new_session=True,  # Ctrl-C is for the parent to handle
-                )
-            return self._process
+    def __init__(self, inbox: Inbox | None = None) -> None:
+        self.inbox = inbox or Inbox()
+        self.jobs: dict[str, Job] = {}  # those that it holds, by id
+        # With CUDA's usual 8 connections to the device, a group's streams would queue.
+        path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "smclib.study.worker"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env={"CUDA_DEVICE_MAX_CONNECTIONS": "32"} | os.environ | path,
+            process_group=0 if os.name == "posix" else None,  # Ctrl-C is for the parent to handle
+        )
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines, suppress(ValueError):  # a kill may cut the last line short
+            for line in lines:
+                self.inbox.put((self, json.loads(line)))
+        status = self._process.wait()
+        hint = " (killed, most likely for lack of memory)" if status == -9 else ""
+        self.inbox.put((self, {"ended": f"its process ended with status {status}{hint}"}))
+
+    def send(self, job: Job, store: Store) -> None:
+        self.jobs[job.run.id] = job
+        run = job.run._asdict() | {"config": job.run.config.model_dump()}
+        order = json.dumps(job._asdict() | {"run": run, "runs": str(store.folder)})
+        with suppress(OSError, ValueError):  # it has ended, and its last event says so
+            print(order, file=self._process.stdin, flush=True)
 
     def run(self, job: Job, store: Store) -> Iterator[Event]:
-        process = self.start()
-        assert process.stdin and process.stdout
-        run = {"config": job.run.config.model_dump(), "fingerprint": job.run.fingerprint, "id": job.run.id}
-        with suppress(OSError, ValueError):  # it has died, or been closed
-            print(json.dumps({**job._asdict(), "run": run, "runs": str(store.folder)}), file=process.stdin, flush=True)
-            for line in process.stdout:
-                yield (event := json.loads(line))
-                if "outcome" in event:
-                    return
-        status = process.wait()
-        hint = " (killed, most likely for lack of memory)" if status == -9 else ""
-        yield {"outcome": "failed", "cause": f"its process ended with status {status}{hint}"}
+        """Carry out one job, yielding {"epoch": history entry} for each epoch and at last {"outcome": ...}."""
+        self.send(job, store)
+        while job.run.id in self.jobs:
+            _, event = self.inbox.get()
+            if "ended" in event:
+                self.inbox.put((self, event))  # for any later job too
+                event = {"outcome": "failed", "cause": event["ended"]}
+            if "outcome" in event:
+                del self.jobs[job.run.id]
+            if "room" not in event:
+                yield event
 
-    def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            if self._process is not None:
-                self._process.kill()
-                self._process.wait()
+    def ask_to_stop(self) -> None:
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+
+    def close(self, seconds: float = GRACE_SECONDS) -> None:
+        """End the process, giving it this long to checkpoint the runs that it holds."""
+        self.ask_to_stop()
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(seconds if self.jobs else 0)
+        finally:
+            self._process.kill()
+            self._process.wait()
+        self._reader.join(1)
 
 
-def attempt(job: Job, store: Store, emit: Callable[[Event], None], dataset: Any = None) -> Event:
-    """Carry out a job, here, and turn whatever happens into the closing event."""
-    from smclib.engine.run import execute
+def sendable(job: Job, event: Event) -> Event:
+    """A group's event as plain data, which names its run."""
+    event = event | {"id": job.run.id}
+    if error := event.pop("error", None):
+        event["cause"] = str(error) if isinstance(error, SMCError) else f"{type(error).__name__}: {error}"
+    return event
 
-    try:
-        return {"outcome": execute(job, store, lambda entry: emit({"epoch": entry}), dataset)}
-    except Exception as error:
-        cause = str(error) if isinstance(error, SMCError) else f"{type(error).__name__}: {error}"
-        return {"outcome": "failed", "cause": cause}
+
+def _received(line: str) -> tuple[Job, Store]:
+    order: dict[str, Any] = json.loads(line)
+    store, run = Store(order.pop("runs")), order.pop("run")
+    return Job(Run(RunConfig(**run.pop("config")), **run), **order), store
 
 
 def _serve() -> None:
     events = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a user's model prints must not pass for an event
-    jobs: queue.Queue[str] = queue.Queue()
-    orders = os.fdopen(os.dup(0))  # not sys.stdin, whose lock a forked loader process would inherit, held
+    pipe = os.fdopen(os.dup(0))  # not sys.stdin, whose lock a forked loader process would inherit, held
+    orders: queue.SimpleQueue[str] = queue.SimpleQueue()  # an empty line means stop
 
     def listen() -> None:
-        for line in orders:
-            jobs.put(line)
-        os._exit(0)  # the pipe closes however the parent ends, even by SIGKILL
+        for line in pipe:
+            orders.put(line)
+        orders.put("")  # the pipe closes however the parent ends, even by SIGKILL
+        time.sleep(GRACE_SECONDS)
+        os._exit(1)
 
     def emit(event: Event) -> None:
-        try:
+        with suppress(BrokenPipeError):
             print(json.dumps(event), file=events, flush=True)
-        except BrokenPipeError:
-            os._exit(0)
 
+    signal.signal(signal.SIGTERM, lambda *_: orders.put(""))
     threading.Thread(target=listen, daemon=True).start()
-    import smclib.engine.run  # noqa: F401 (so that a worker started ahead of its first job is ready for it)
-
+    group, asked = Group(lambda job, event: emit(sendable(job, event))), False
     while True:
-        order = json.loads(jobs.get())
-        store, planned = Store(order.pop("runs")), order.pop("run")
-        run = Run(RunConfig(**planned["config"]), planned["fingerprint"], planned["id"])
-        event = attempt(Job(run, **order), store, emit)
-        emit(event)
+        if group.has_room and not asked:
+            emit({"room": True})
+            asked = True
+        if len(group) and orders.empty():
+            group.turn()
+        elif line := orders.get():
+            group.add(*_received(line))
+            asked = False
+        else:
+            break
+    try:
+        group.stop()
+    except SMCError as error:
+        say(f"Error: {error}")
+    os._exit(0)  # an orderly exit would take seconds to unload torch
 
 
 if __name__ == "__main__":
