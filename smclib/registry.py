@@ -48,9 +48,10 @@ DATASETS = {
 
 
 def match(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` spells, whatever its case, hyphens, underscores and spaces."""
+    """The known name that `name` spells, whatever its case, hyphens, underscores and spaces. An exact one wins."""
     ignored = str.maketrans("", "", "-_ ")
-    return next((key for key in known if key.lower().translate(ignored) == name.lower().translate(ignored)), None)
+    alike = [key for key in known if key.lower().translate(ignored) == name.lower().translate(ignored)]
+    return name if name in alike else next(iter(alike), None)
 
 
 def is_own(name: str) -> bool:
