@@ -22,6 +22,7 @@ BUILT_IN = {
     "dlb": "smclib.methods.dlb:DLB",
     "lsr": "smclib.methods.lsr:LabelSmoothing",
     "softtarget": "smclib.methods.softtarget:SoftTarget",
+    "pskd": "smclib.methods.pskd:PSKD",
     "elr": "smclib.methods.elr:ELR",
     "mixup": "smclib.methods.mixup:Mixup",
     "sam": "smclib.methods.sam:SAM",
