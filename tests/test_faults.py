@@ -31,7 +31,7 @@ WIDE = {"model": "small_vgg", "image_size": 16, "batch_size": 32, "precision": "
 @pytest.mark.parametrize(
     "changes",
     [
-        *({"method": m} for m in METHODS),
+        *({"method": m} for m in [*METHODS, "pskd+mixup+ema"]),
         {"dropout": 0.3, "augment": "autoaugment"},
         WIDE,
         {"method": "smc+ema", "teacher": "ema", "optimizer": "adamw", "warmup": 3},

@@ -22,7 +22,7 @@ from smclib.store import Job, Store
 
 VARIANTS = [
     *({"method": name} for name in methods.BUILT_IN if name != "softtarget"),
-    *({"method": name} for name in ("smc-3", "smc+sam", "elr+mixup", "smc+elr+mixup+ema")),
+    *({"method": name} for name in ("smc-3", "smc+sam", "pskd+mixup+ema", "smc+elr+mixup+ema")),
     {"method": "softtarget", "burn_in": 1, "hold": 1},
     *({"method": "smc", "teacher": teacher} for teacher in ("same_step", "none")),
     {"method": "smc+ema", "teacher": "ema"},

@@ -118,7 +118,23 @@ def test_under_mixup_teachers_and_stored_targets_come_from_unmixed_images_and_ar
         assert advance(method, BATCH) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", [*METHODS, "elr+mixup", "smc+elr+mixup", "dlb+sam+ema", "lsr+softtarget+mixup"])
+@pytest.mark.parametrize("name", ["pskd", "pskd+mixup+ema"])
+def test_pskd_blends_in_the_last_epochs_unmixed_predictions(name):
+    method, last = made(method=name), np.zeros((4, 3))
+    for epoch, logits in enumerate((Z, B, C)):
+        method.parts[0].start_epoch(epoch, None)
+        method.start_step(epoch)
+        rows = np.roll(np.arange(4), epoch)
+        target = (1 - 0.2 * epoch) * ONE_HOT[rows] + 0.2 * epoch * last[rows]
+        expected = [blend(method, each) if "mixup" in name else each for each in (target, logits[rows])]
+        batch = Batch(*map(torch.tensor, (logits[rows], Y[rows], rows)))
+        assert advance(method, batch) == pytest.approx(entropy(*expected))
+        last = softmax(logits, axis=1)
+
+
+@pytest.mark.parametrize(
+    "name", [*METHODS, "pskd+mixup+ema", "elr+mixup", "smc+elr+mixup", "dlb+sam+ema", "lsr+softtarget+mixup"]
+)
 def test_the_counted_passes_are_those_that_a_run_makes(name, tiny):
     config = RunConfig.of(**tiny | {"method": name, "train_size": 160, "epochs": 4, "batch_size": 16})
     dataset = sources.load(*config.source)
