@@ -25,3 +25,9 @@ experiments:
     - {data: cifar10, arms: [Vanilla, Dropout, SoftTarget, SMC-2]}
     - {data: cifar10, seed: 0, label_noise: 0.4, val_fraction: 0.1, arms: [Vanilla, SoftTarget, SMC-2]}
   softtarget_sweep: {data: cifar10, arms: [SoftTarget], seed: 0, sweep: {beta: [0.7, 0.9], gamma: [0.5, 0.8]}}
+  grid:
+    {data: fashion-sample, arms: [Vanilla, SMC-2], train_size: 800, epochs: 90, curve_size: 200, label_noise: 0.4,
+     val_fraction: 0.37, sweep: {alpha: [0.1, 0.3, 0.5, 0.7, 0.9], tau: [1, 1.5, 2, 5, 10]}}
+
+# The grid is the map that the explorer opens on. Its records are published in results/demo.
+optional: [grid]

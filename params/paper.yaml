@@ -18,11 +18,19 @@ experiments:
   table2: {data: cifar10, arms: [Vanilla, LSR, DLB, SAM, SMC-2]}
   figure3: {data: imagenet, arms: [Vanilla, SMC-2]}
   table3: {data: cifar100, arms: [Vanilla, SMC-2, Cutout, Cutout + SMC-2, AutoAugment, AutoAugment + SMC-2]}
-  figure4: {data: cifar100, arms: [Vanilla, SMC-2], seed: 0, model: &four [vgg19_bn, resnet56, wrn28_10, preresnet110], sweep: {label_noise: [0.1, 0.2, 0.3, 0.4]}}
-  figure5: {data: cifar10, arms: [Vanilla, SMC-2], seed: 0, model: *four, sweep: {label_noise: [0.1, 0.2, 0.3, 0.4]}}
-  figure6a: {data: cifar100, arms: [SMC-2], seed: 0, model: wrn28_10, tau: 5, sweep: {alpha: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]}}
+  # One seed can settle no claim, so VGG19-BN has three in Figures 4-6. The paper sweeps alpha on WRN-28-10 alone.
+  figure4:
+    - {data: cifar100, arms: [Vanilla, SMC-2], model: vgg19_bn, sweep: &noise {label_noise: [0.1, 0.2, 0.3, 0.4]}}
+    - {data: cifar100, arms: [Vanilla, SMC-2], seed: 0, model: &three [resnet56, wrn28_10, preresnet110], sweep: *noise}
+  figure5:
+    - {data: cifar10, arms: [Vanilla, SMC-2], model: vgg19_bn, sweep: *noise}
+    - {data: cifar10, arms: [Vanilla, SMC-2], seed: 0, model: *three, sweep: *noise}
+  figure6a:
+    - {data: cifar100, arms: [SMC-2], seed: 0, model: wrn28_10, tau: 5, sweep: {alpha: [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]}}
+    - {data: cifar100, arms: [SMC-2], model: vgg19_bn, tau: 5, sweep: {alpha: [0.1, 0.5, 0.9]}}
   figure6b:
-    - {data: cifar100, arms: [SMC-2], seed: 0, model: [wrn28_10, vgg19_bn], sweep: {tau: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}}
+    - {data: cifar100, arms: [SMC-2], seed: 0, model: wrn28_10, sweep: &taus {tau: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]}}
+    - {data: cifar100, arms: [SMC-2], model: vgg19_bn, sweep: *taus}
     - {data: cifar100, arms: [SMC-2 (KL × τ²)], seed: 0, model: vgg19_bn, sweep: {tau: [1, 2, 5, 10]}}
   table4:
     - {data: cifar100, arms: [Vanilla, SMC-2, SMC-3]}

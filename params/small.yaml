@@ -41,3 +41,7 @@ experiments:
     - {data: cifar10, arms: &soft [Vanilla, Dropout, SoftTarget, SMC-2]}
     - {data: cifar10, arms: *soft, label_noise: 0.4, val_fraction: 0.1}
   softtarget_sweep: {data: cifar10, arms: [SoftTarget], seed: 0, sweep: {beta: [0.5, 0.7, 0.9], gamma: [0.2, 0.5, 0.8]}}
+  grid: {data: cifar10, arms: [Vanilla, SMC-2], seed: [0, 1], label_noise: 0.4, val_fraction: 0.1, sweep: {alpha: [0.1, 0.3, 0.5, 0.7, 0.9], tau: [1, 1.5, 2, 5, 10]}}
+
+# The grid is a map for the explorer. It takes hours, so it is trained only by `smc reproduce small --only grid`.
+optional: [grid]

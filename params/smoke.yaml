@@ -24,3 +24,4 @@ experiments:
   rivals: {data: cifar10, label_noise: 0.4, val_fraction: 0.1, arms: [Vanilla, Mixup, ELR, SMC-2, SMC-2 + SAM]}
   softtarget: {data: cifar10, arms: [Vanilla, Dropout, SoftTarget, SMC-2]}
   softtarget_sweep: {data: cifar10, arms: [SoftTarget], seed: 0, sweep: {beta: [0.7, 0.9], gamma: [0.5, 0.8]}}
+  grid: {data: cifar10, arms: [Vanilla, SMC-2], label_noise: 0.4, val_fraction: 0.1, sweep: {alpha: [0.5, 0.9], tau: [1, 2]}}

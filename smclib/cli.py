@@ -1,7 +1,6 @@
-"""The `smc` command. Each subcommand imports what it needs, so help and plans come at once."""
+"""The `smc` command. Each subcommand imports what it needs, so that help comes at once."""
 
 import json
-import os
 import signal
 import sys
 import time
@@ -32,6 +31,8 @@ Out = Annotated[Path | None, Option(help="The folder for figures, tables and rep
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, mps...  [default: CUDA if present, else the CPU]")]
 Workers = Annotated[int | None, Option(min=1, help="Runs at a time.  [default: one for each GPU, or for each core]")]
 Model = Annotated[str | None, Option(help="A built-in or torchvision name, or package.module:function.")]
+Only = Annotated[list[str] | None, Option(help="Only this figure, table or experiment; may be repeated.")]
+Models = Annotated[list[str] | None, Option("--model", help="Only this model's runs; may be repeated.")]
 Epochs = Annotated[int | None, Option(help="How many epochs to train for.")]
 Fresh = Annotated[bool, Option("--fresh", help="Train again, whatever records exist.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before starting more than a day's work.")]
@@ -46,10 +47,10 @@ def _settings(sets: list[str] | None, **flags: Any) -> dict[str, Any]:
 
 def _open(name: str, sets: list[str] | None, runs: Path | None) -> tuple["Profile", "Store"]:
     from smclib.plans.profile import Profile
-    from smclib.store import Store, results_file
+    from smclib.study.folders import open_store
 
     profile = Profile(name, _settings(sets))
-    return profile, Store(runs, results_file(profile.name))
+    return profile, open_store(runs, profile.name)
 
 
 def _deadline(minutes: float | None) -> float | None:
@@ -62,7 +63,8 @@ def _deadline(minutes: float | None) -> float | None:
 @app.command()
 def reproduce(
     profile: ProfileName = "demo",
-    only: Annotated[list[str] | None, Option(help="Make only this, such as figure4; may be repeated.")] = None,
+    only: Only = None,
+    models: Models = None,
     sets: Sets = None,
     out: Out = None,
     runs: Runs = None,
@@ -76,7 +78,8 @@ def reproduce(
     yes: Yes = False,
 ) -> None:
     """Train a profile's runs, and draw its figures and tables."""
-    from smclib.study.reproduce import reproduce
+    from smclib.study import folders
+    from smclib.study.reproduce import reproduce, select
 
     training = {"--fresh": fresh, "--no-draw": no_draw, "--minutes": minutes, "--workers": workers, "--ray": ray}
     for flag in (flag for flag, value in (training | {"--device": device}).items() if value and no_train):
@@ -84,20 +87,30 @@ def reproduce(
     if fresh and minutes:
         raise SMCError("--fresh would start each slice of --minutes over again; use an empty --runs folder instead")
     chosen, store = _open(profile, sets, runs)
-    folder = (out or workspace() / "figures" / chosen.name).resolve()
+    selection = select(chosen, only or (), models or ())
+    folder = (out or folders.figures(chosen.name, chosen.overrides)).resolve()
     how = {"yes": yes, "fresh": fresh, "device": device, "workers": workers, "ray": ray, "deadline": _deadline(minutes)}
-    if report := reproduce(chosen, store, folder, only or (), not no_train, not no_draw, **how):
+    if report := reproduce(chosen, store, folder, selection, not no_train, not no_draw, **how):
         print(f"Wrote the figures and tables, and {report}")
 
 
 @app.command()
-def plan(profile: ProfileName = "demo", sets: Sets = None, runs: Runs = None, as_json: Json = False) -> None:
+def plan(
+    profile: ProfileName = "demo",
+    only: Only = None,
+    models: Models = None,
+    sets: Sets = None,
+    runs: Runs = None,
+    as_json: Json = False,
+) -> None:
     """Count a profile's runs, and estimate their cost."""
     from smclib.plans import cost
     from smclib.plans.profile import distinct
+    from smclib.study.reproduce import select
 
     chosen, store = _open(profile, sets, runs)
-    planned = distinct(chosen.cells)
+    cells = select(chosen, only or (), models or ()).cells
+    planned = distinct(cells)
     missing = [run for run in planned if store.get(run) is None]
     counts = {"total": len(planned), "done": len(planned) - len(missing), "missing": len(missing)}
     if as_json:
@@ -106,8 +119,8 @@ def plan(profile: ProfileName = "demo", sets: Sets = None, runs: Runs = None, as
         return
     print(f"{chosen.name}: {chosen.summary}\n\n{'Experiment':20}{'Runs':>6}{'Missing':>9}")
     lacking = {run.id for run in missing}
-    for experiment in dict.fromkeys(cell.experiment for cell in chosen.cells):
-        ids = {cell.run.id for cell in chosen.cells if cell.experiment == experiment}
+    for experiment in dict.fromkeys(cell.experiment for cell in cells):
+        ids = {cell.run.id for cell in cells if cell.experiment == experiment}
         print(f"{experiment:20}{len(ids):6}{len(ids & lacking):9}")
     print("\n{total} runs in all, counting shared ones once: {done} done, {missing} missing.".format(**counts))
     if missing:
@@ -198,12 +211,11 @@ def init(folder: Annotated[Path, Argument(help="Where to put them.")] = Path()) 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def lab(context: typer.Context) -> None:
     """Open JupyterLab on the notebooks. Other options go to it."""
+    from smclib.study.lab import start
+
     if not is_workspace(workspace()):
         init(workspace())
-    os.chdir(workspace())
-    start = "--LabApp.default_url=/lab/tree/notebooks/11_explorer.ipynb"
-    sys.stdout.flush()
-    os.execv(sys.executable, [sys.executable, "-m", "jupyterlab", start, *context.args])
+    start(context.args)
 
 
 def main() -> None:

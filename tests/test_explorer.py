@@ -1,110 +1,126 @@
+"""The explorer's behaviour, without a browser. tests/test_browser.py uses it in JupyterLab."""
+
 import html
 import os
 import re
-import secrets
-import shutil
-import subprocess
 from pathlib import Path
 
+import pandas as pd
 import pytest
-from helpers import SMC, alive, children, smc, wait_until
+from helpers import children, smc, wait_until, write_folder
 
-from smclib.explorer import Explorer
+from smclib import SMCError
+from smclib.explorer import Explorer, panel
+from smclib.explorer.picture import short_names
 from smclib.store import Store
+from smclib.study.worker import attempt
 
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Starting a worker takes longer than these runs do."""
+
+    class Here:
+        def run(self, job, store):
+            events = []
+            events.append(attempt(job, store, events.append))
+            return events
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(panel, "Worker", Here)
 
 
-def test_a_trained_setting_joins_the_map_and_only_picking_it_reads_the_test_set(tiny):
-    explorer = Explorer(**tiny)
-    explorer.alpha.value, explorer.tau.value = 0.5, 2
+def texts(explorer):
+    return [text for ax in explorer.picture.figure.axes for text in ax.texts]
+
+
+def test_it_opens_on_a_published_map_with_no_data_and_no_training():
+    explorer = Explorer()
+    assert len(explorer.scene.tried) == 25 and explorer.maps.value == "Embedded sample, 40% noise"
+    labels = explorer.picture.map.texts
+    boxes = [label.get_window_extent() for label in labels]
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    scores = [explorer.scene.score(records) for records in explorer.scene.tried.values()]
+    assert {label.get_text() for label in labels if "★" in label.get_text()} == {f"★{max(scores):.1f}"}
+    assert any("corrupted from" in text.get_text() for text in texts(explorer))
+
+    explorer.maps.value = "CIFAR-100, clean (test scores)"
+    assert len(explorer.scene.tried) == 9 and explorer.picture.map.get_title().startswith("Test accuracy")
+    assert explorer.train_button.disabled and explorer.pick_button.disabled
+    assert not list(Store()) and not Path("smc-data").exists()
+
+
+def test_only_pick_reads_the_test_set_and_what_it_prints_gives_what_it_shows(tiny, in_process):
+    settings = {key: value for key, value in tiny.items() if key != "threads"} | {"channels": 3, "kl_weight": 0.5}
+    explorer = Explorer(alpha=0.5, tau=2, **settings)
     explorer.pick()
     assert "first" in explorer.status.value and not explorer.result.value
     explorer.train().join()
-    assert explorer.status.value == "Done." and not children(os.getpid(), "smclib.study.worker")
+    assert explorer.status.value == "Done." and list(explorer.scene.tried) == [(0.5, 2)]
 
-    restarted = Explorer(**tiny)
-    assert list(restarted.scene.tried) == [(0.5, 2)] and restarted.scene.nearest((0.9, 1.5)) == (0.5, 2)
+    explorer.pick()
+    profile, loop = (html.unescape(text) for text in re.findall("<pre.*?>(.*?)</pre>", explorer.result.value, re.S))
+    assert "channels=3" in loop and "alpha=0.5, tau=2, kl_weight=0.5" in loop
+    Path("mine.yaml").write_text(profile)
+    threads, command = re.search(r"OMP_NUM_THREADS=(\d+) smc (.*)", profile).groups()
+    result = smc(*command.split(), "--runs", "elsewhere", env=os.environ | {"OMP_NUM_THREADS": threads})
+    assert "trained 4" in result.stderr
+    vanilla, ours = pd.read_csv("figures/mine/mine.csv").selected_accuracy
+    assert f"{ours:.2f}%</b> (vanilla: {vanilla:.2f}%)" in explorer.result.value
+    assert "best validation epoch" in Path("figures/mine/mine.md").read_text().split("|")[5]
+    explorer.tau.value = 2.25
+    assert not explorer.result.value
+
     for path in Path("runs/records").iterdir():
         path.write_text(re.sub(r'"test_accuracy":[\d.]+', '"test_accuracy":12.34', path.read_text()))
-    blind = Explorer(**tiny)
-    assert blind.image.value == restarted.image.value
-    blind.alpha.value, blind.tau.value = 0.5, 2
-    blind.pick()
-    assert "12.34%" in blind.result.value
-    Path("mine.yaml").write_text(html.unescape(blind.result.value.split("'>")[1].split("# Python")[0]))
-    assert "Reused 2 runs and trained 0" in smc("reproduce", "mine.yaml").stderr
-    assert "12.34" in Path("figures/mine/mine.md").read_text()
-
-    blind.noise.value = 0.2
-    assert blind.scene.tried == {}
-    blind.data.value = "<b>nowhere"
-    assert "&lt;b&gt;nowhere" in blind.status.value and blind.train_button.disabled
+    assert Explorer(alpha=0.5, tau=2.25, **settings).image.value == explorer.image.value
 
 
-@pytest.mark.skipif(BROWSER is None, reason="no Chromium on PATH")
-def test_in_jupyterlab(tmp_path, monkeypatch):
-    """Set SMC_SCREENSHOT to a file name to keep a picture of the explorer."""
-    from playwright.sync_api import expect, sync_playwright
+def test_a_users_folder_keeps_its_labels_can_be_mended_and_gets_a_grid(pictures, in_process):
+    explorer = Explorer(epochs=1)
+    explorer.data.value = "<b>mine"
+    assert "&lt;b&gt;mine" in explorer.status.value and explorer.train_button.disabled
+    write_folder(Path("<b>mine"), pictures)
+    explorer.load_button.click()
+    assert (explorer.scene.config.label_noise, explorer.scene.config.model) == (0, "small_vgg")
+    assert (explorer.noise.value, explorer.model.value, explorer.maps.value) == (0, "small_vgg", None)
+    assert not any("corrupted" in text.get_text() for text in texts(explorer))
+    explorer.model.value = "tiny_vgg"
+    explorer.fill_button.click()
+    explorer.train().join()
+    assert len(explorer.scene.tried) >= 9 and explorer.scene.vanilla
 
-    for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR", "JUPYTERLAB_WORKSPACES_DIR"):
-        monkeypatch.setenv(name, str(tmp_path / name))
-    token = secrets.token_hex()
-    options = [
-        "--no-browser", "--ip=127.0.0.1", "--port=0", f"--IdentityProvider.token={token}", "--LabApp.news_url=None",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate", "--LabApp.extension_manager=readonly",
-        "--LabApp.expose_app_in_browser=True", *["--allow-root"] * (os.geteuid() == 0),
-    ]  # fmt: skip
-    with Path("lab.log").open("w") as log:
-        lab = subprocess.Popen([*SMC, "lab", *options], stdout=log, stderr=log)
-    try:
-        address = wait_until(lambda: re.search(r"http://127\.0\.0\.1:[1-9]\d*/", Path("lab.log").read_text()))[0]
-        with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=BROWSER, args=["--disable-gpu", "--disable-quic"])
-            page = browser.new_page(viewport={"width": 1500, "height": 1500})
-            page.route(lambda url: not url.startswith(address), lambda route: route.abort())
-            page.set_default_timeout(180_000)
-            expect.set_options(timeout=180_000)
-            page.goto(f"{address}?token={token}")
-            page.get_by_text("Python 3 (ipykernel) | Idle").wait_for()
-            page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
-            picture, status = page.locator("img.widget-image"), page.locator(".widget-html-content").first
-            picture.wait_for()
-            size = picture.bounding_box()
 
-            def move(slider, key, times):
-                before = picture.screenshot()
-                for _ in range(times):
-                    page.locator(".noUi-handle").nth(slider).press(key)
-                wait_until(lambda: picture.screenshot() != before)
+def test_a_second_click_or_a_second_explorer_leaves_no_worker_and_stop_keeps_the_epochs(tiny):
+    explorer = Explorer(**tiny | {"epochs": 100_000})
+    assert explorer.train() is explorer.train()
+    wait_until(lambda: "epoch" in explorer.status.value)
+    assert len(children(os.getpid(), "smclib.study.worker")) == 1
+    Explorer(**tiny)
+    assert "Stopped" in explorer.status.value and not children(os.getpid(), "smclib.study.worker")
+    assert Store().checkpoint_path(explorer.scene.vanilla_runs[0]).exists()
 
-            def click(name):
-                page.get_by_role("button", name=name, exact=True).click()
 
-            move(0, "ArrowLeft", 4)
-            move(1, "ArrowRight", 4)
-            click("Train")
-            expect(status).to_contain_text("Training α")
-            assert (workers := children(lab.pid, "smclib.study.worker"))
-            click("Stop")
-            expect(status).to_contain_text("Stopped")
-            assert not alive(workers) and len(list(Store())) == 2
-            click("Train")
-            expect(status).to_contain_text("Training α")
-            move(0, "ArrowLeft", 2)
-            expect(status).to_contain_text("Done")
-            assert len(list(Store())) == 3
-            assert (picture.bounding_box()["width"], picture.bounding_box()["height"]) == (
-                size["width"],
-                size["height"],
-            )
-            if target := os.environ.get("SMC_SCREENSHOT"):
-                page.locator(".widget-vbox").screenshot(path=target)
+def test_a_value_outside_a_slider_is_kept_or_refused_aloud():
+    explorer = Explorer(tau=20, alpha=0.93)
+    assert explorer.point == (0.93, 20)
+    explorer.tau.value = 0.1
+    explorer.alpha.value = 1.5
+    assert explorer.point == (0.93, 0.1) and "alpha = 1.5" in explorer.status.value
+    for settings in ({"alpha": 2}, {"mixup_alpha": 2}, {"method": "dlb"}):
+        with pytest.raises(SMCError, match=next(iter(settings))):
+            Explorer(**settings)
 
-            click("Train")  # and leave it running, for the shutdown to deal with
-            expect(status).to_contain_text("Training α")
-            started = children(lab.pid)
-    finally:
-        lab.terminate()
-        lab.wait()
-    wait_until(lambda: not alive(started), 30)
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["Tomato leaf with a disease: early blight", "Tomato leaf with a disease: late blight"],
+        ["cat", "a very long name, first of its kind, and more", "a very long name, second of its kind, and more"],
+    ],
+)
+def test_long_class_names_stay_short_and_distinct(names):
+    short = short_names(names)
+    assert len(set(short)) == len(names) and max(map(len, short)) <= 24

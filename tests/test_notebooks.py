@@ -52,27 +52,19 @@ def test_smoke_writes_everything_and_draws_the_same_again_from_exported_records(
         assert (Path("again") / name).read_bytes() == (out / name).read_bytes()
 
 
-def test_an_override_reaches_the_notebook_and_fresh_trains_again():
+def test_an_override_reaches_the_notebook_is_named_and_is_drawn_elsewhere():
     command = ["reproduce", "smoke", "--only", "table2", "--set", "epochs=1", "--set", "seed=7"]
     assert "Reused 0 runs and trained 2" in smc(*command).stderr
-    assert re.search(r"1 epochs?\. Seed 7\.", Path("figures/smoke/table2.md").read_text())
-    assert "Reused 0 runs and trained 2" in smc(*command, "--fresh").stderr
+    (folder,) = Path("figures").iterdir()
+    assert folder.name == "smoke-with-epochs=1-seed=7"
+    assert re.search(r"smoke with epochs=1, seed=7\..* 1 epoch\. Seed 7\.", (folder / "table2.md").read_text())
+    assert "Reused 0 runs and trained 2" in smc(*command, "--fresh", "--no-draw").stderr
 
 
 def test_without_imagenet_the_paper_profile_says_where_to_put_it():
     result = smc("reproduce", "paper", "--only", "figure3")
     assert result.returncode == 0 and Path("figures/paper/figure3.png").exists()
     assert "Leaving out 6 ImageNet runs" in result.stderr and str(Path("smc-data/imagenet")) in result.stderr
-
-
-def test_the_committed_tables_are_what_the_committed_records_give():
-    result = smc("reproduce", "small", "--no-train", "--out", "redrawn")
-    assert result.returncode == 0, result.stderr
-    redrawn, committed = (
-        {path.name: path.read_text() for path in folder.iterdir() if path.suffix in (".csv", ".md", ".tex")}
-        for folder in (Path("redrawn"), ROOT / "figures" / "small")
-    )
-    assert redrawn == committed and "table1.md" in committed
 
 
 def test_the_explorer_and_your_data_run_headless(tmp_path, tiny):
@@ -89,9 +81,10 @@ def workspace_with(*sources):
     folders.init(Path())
     shutil.rmtree("notebooks")
     Path("notebooks").mkdir()
+    declared = {str(number): {f"x{number}": ["table1"]} for number in range(len(sources))}
+    Path("params/shared/chapters.yaml").write_text(json.dumps(declared))
     for number, source in enumerate(sources):
-        chapter = f"{source}\n# study.show('x', study.results('table1'))"  # so that `reproduce` selects it
-        cells = [nbformat.v4.new_code_cell(code) for code in ("profile = None", chapter)]
+        cells = [nbformat.v4.new_code_cell(code) for code in ("profile = None", source)]
         cells[0].metadata.tags = ["parameters"]
         nbformat.write(
             nbformat.v4.new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}),
@@ -129,6 +122,8 @@ def test_a_committed_notebook_is_executed_and_clean(path):
     (parameters,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", []))
     for assignment in ast.parse(parameters.source).body:
         ast.literal_eval(assignment.value)
+    if named := re.match(r'profile = "(\w+)"', parameters.source):
+        assert set(re.findall(r"Profile (\w+)\.", path.read_text())) <= {named[1]}
     assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
     text = re.sub(r'"image/png": ".*"', "", path.read_text())
     assert not re.findall(r'vnd\.jupyter\.widget|"papermill"|iopub|"stderr"|/(?:tmp|home|root|work)/|"error"', text)

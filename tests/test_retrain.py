@@ -12,6 +12,7 @@ from smclib import SMCError
 from smclib.engine.run import execute
 from smclib.plans.profile import Profile, distinct
 from smclib.report import stats
+from smclib.report.contrasts import signed
 from smclib.store import Job, Store, read_lines
 from smclib.study.folders import export
 
@@ -76,10 +77,14 @@ def test_two_honest_runs_pass_the_spread_95_times_in_100(arms, seeds):
     assert np.mean(passed) == pytest.approx(0.95, abs=0.015)
 
 
-def test_small_is_complete_and_the_manual_gives_its_gpu_repeats_rightly():
+def test_small_is_complete_and_its_page_gives_its_gpu_repeats_rightly():
     folder = ROOT / "results" / "small"
     accuracy = {record["id"]: record["test_accuracy"] for record in read_lines(folder / "records.jsonl")}
-    assert accuracy.keys() == {run.id for run in distinct(Profile("small").cells)}
+    profile = Profile("small")
+    required, every = (
+        {cell.run.id for cell in profile.select(each)} for each in (profile.required, profile.experiments)
+    )
+    assert required <= accuracy.keys() <= every
     gaps = [record["test_accuracy"] - accuracy[record["id"]] for record in read_lines(folder / "repeated_on_gpu.jsonl")]
     estimate = stats.paired(gaps)
-    assert stats.interval(estimate.low, estimate.high) in (ROOT / "docs" / "reproducing.md").read_text()
+    assert f"[{signed(estimate.low)}, {signed(estimate.high)}]" in (folder / "README.md").read_text()

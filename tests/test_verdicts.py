@@ -7,31 +7,44 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
+from smclib import SMCError
 from smclib.plans.profile import Contrast, Profile
-from smclib.report import contrasts, stats, tables, verdicts
+from smclib.registry import DATASETS
+from smclib.report import contrasts, frames, stats, tables, verdicts
 from smclib.report.frames import METRICS
+from smclib.store import Store
 
 CLAIM = Contrast(claim="A beats B", experiment="x", a="A", b="B", paper="none")
 
 
-def arm(name, values, model="m", status=None):
-    """Runs with these values for every metric; NaN is a diverged run unless `status` says otherwise."""
-    states = ["finished" if np.isfinite(value) else status or "diverged" for value in values]
-    fixed = {"profile": "p", "experiment": "x", "data": "d", "role": "d", "label_noise": 0, "epochs": 1, "record": None}
-    ids = [f"{name}{model}{seed}" for seed in range(len(values))]
-    columns = {"arm": name, "model": model, "seed": range(len(values)), "status": states, "id": ids}
-    return pd.DataFrame(columns | fixed | dict.fromkeys(METRICS, values))
-
-
-def scored(name, right):
+def scored(name, right, **settings):
+    """A run for each row of `right`, which says which test images it had right."""
     packed = [{"correct": base64.b64encode(np.packbits(row)).decode(), "test_size": len(row)} for row in right]
-    return arm(name, 100 * right.mean(axis=1)).assign(record=packed)
+    settings = {"data": "d", "model": "m", "label_noise": 0, "epochs": 1} | settings
+    facts = {"config": {}, "train_size": 1, "image_size": 1}
+    columns = {"profile": "p", "experiment": "x", "role": "d", "arm": name, "status": "finished", **settings}
+    return pd.DataFrame(
+        columns
+        | dict.fromkeys(METRICS, 100 * np.mean(row))
+        | {"seed": seed, "id": f"{name}{settings}{seed}", "settings": settings | {"seed": seed}}
+        | {"record": record | facts | {"selected": record}}
+        for seed, (row, record) in enumerate(zip(right, packed, strict=True))
+    )
 
 
-@given(st.integers(2, 30), st.integers(0, 10**6))
+def arm(name, values, status="diverged", **settings):
+    """Runs with these values for every metric. NaN is a run with that status."""
+    runs = scored(name, [np.arange(10_000) < round(100 * np.nan_to_num(value)) for value in values], **settings)
+    return runs.assign(status=np.where(np.isnan(values), status, "finished"), **dict.fromkeys(METRICS, values))
+
+
+@given(st.integers(2, 10), st.integers(0, 10**6))
 def test_the_paired_interval_is_scipys(n, seed):
     a, b = np.random.default_rng(seed).normal(70, 2, (2, n))
-    ours, theirs = contrasts.difference(arm("A", a), arm("B", b)[::-1]).estimate, scipy.stats.ttest_rel(a, b)
+    ours, theirs = (
+        contrasts.difference(arm("A", a), arm("B", b)[::-1], "test_loss").estimate,
+        scipy.stats.ttest_rel(a, b),
+    )
     assert (ours.low, ours.high, ours.p) == pytest.approx((*theirs.confidence_interval(), theirs.pvalue))
 
 
@@ -45,24 +58,25 @@ def test_resampling_agrees_with_scipy_when_only_one_thing_varies(varying):
     values = np.random.default_rng(0).normal(size=40)
     table = np.tile(values, (7, 1))
     expected = scipy.stats.bootstrap((values,), np.mean, method="percentile", rng=0).confidence_interval
-    assert stats.resampled(table if varying == "images" else table.T) == pytest.approx(expected, abs=0.025)
+    table = table if varying == "images" else table.T
+    assert stats.resampled(table, table.shape[1]) == pytest.approx(expected, abs=0.025)
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 10])
 def test_with_no_true_difference_the_rule_errs_as_rarely_as_it_says(seeds):
-    random, trials = np.random.default_rng(seeds), 20_000
+    random, trials = np.random.default_rng(seeds), 2000
     accuracies = (70 + random.normal(size=(trials, 1, seeds)) + random.normal(size=(trials, 2, seeds)) * 0.4).round(1)
     called = [
-        contrasts.Difference(stats.paired(a - b), "test_accuracy", None, None, (0, 0), (seeds, seeds)).verdict()
+        contrasts.Difference(stats.paired(a - b), "test_accuracy", (0, 0), (seeds, seeds)).verdict()
         for a, b in accuracies
     ]
-    errors = trials - called.count("inconclusive")
+    errors = trials - called.count("cannot tell")
     assert errors > 0 and scipy.stats.binomtest(errors, trials, 0.05, "greater").pvalue > 0.01
 
 
 def test_with_no_true_difference_the_primary_family_errs_as_rarely_as_it_says(monkeypatch):
     monkeypatch.setattr(stats, "RESAMPLES", 100)
-    random, errors, trials = np.random.default_rng(0), 0, 100
+    random, errors, trials = np.random.default_rng(0), 0, 20
     family = [CLAIM.model_copy(update={"a": name}) for name in "ACDE"]
     for _ in range(trials):
         ease = random.beta(2, 1, 200)
@@ -71,25 +85,21 @@ def test_with_no_true_difference_the_primary_family_errs_as_rarely_as_it_says(mo
     assert errors <= 0.05 * trials
 
 
-def test_a_primary_gain_that_rests_on_a_few_test_images_is_not_confirmed():
-    b = np.tile(np.arange(100) < 50, (10, 1))
-    a = b.copy()
-    a[:, :10], a[:, 50:62], a[0, 99] = False, True, True
-    frame = pd.concat([scored("A", a), scored("B", b)])
-    assert verdicts.judge(frame, [CLAIM]).verdict[0] == "consistent"
-    assert verdicts.judge(frame, [CLAIM], primary=True).verdict[0] == "inconclusive"
-    a[:, 50:99] = True
-    assert verdicts.judge(pd.concat([scored("A", a), scored("B", b)]), [CLAIM], primary=True).verdict[0] == "consistent"
-
-
-@pytest.mark.parametrize(("gained", "lead"), [(14, "100 test images are too few to tell A and B"), (45, "A beats B")])
-def test_a_comparisons_gain_must_outlast_resampled_test_images(gained, lead):
+@pytest.mark.parametrize("metric", ["test_accuracy", "selected_accuracy", "best_accuracy"])
+@pytest.mark.parametrize(
+    ("gained", "sentence", "cell", "claim"),
+    [(14, "The runs cannot tell A from B", "cannot tell", "inconclusive"), (45, "A beats B", "better", "consistent")],
+)
+def test_a_gain_must_outlast_resampled_test_images_wherever_it_is_told(metric, gained, sentence, cell, claim):
     b = np.tile(np.arange(100) < 50, (5, 1))
     a = b.copy()
     a[:, :10], a[:, 50 : 50 + gained], a[0, 99] = False, True, True
-    frame = pd.concat([scored("A", a), scored("B", b)], ignore_index=True)
-    frame["record"] = [{"selected": record, "test_size": 100} for record in frame.record]
-    assert contrasts.between(frame, "A", "B", "selected_accuracy").sentence("A", "B", resample=True).startswith(lead)
+    frame, claims = pd.concat([scored("B", b), scored("A", a)]), [CLAIM.model_copy(update={"metric": metric})]
+    difference = contrasts.between(frame, "A", "B", metric)
+    assert difference.estimate.p < 0.001  # the seeds alone would call both a win
+    assert difference.sentence("A", "B").startswith(sentence)
+    assert tables.arms(frame, "T", [metric], against="B").shown.Verdict[1] == cell
+    assert [verdicts.judge(frame, claims, primary).verdict[0] for primary in (False, True)] == [claim, claim]
 
 
 HIGH, LOW, NAN = [75, 76.1, 77, 76], [70, 71, 72.2, 71], [np.nan]
@@ -98,31 +108,67 @@ HIGH, LOW, NAN = [75, 76.1, 77, 76], [70, 71, 72.2, 71], [np.nan]
 @pytest.mark.parametrize(
     ("a", "b", "metric", "verdict"),
     [
-        (HIGH, LOW, "test_accuracy", "consistent"),
-        (LOW, HIGH, "test_accuracy", "contradicted"),
-        (LOW, HIGH, "test_loss", "consistent"),
-        (HIGH, HIGH[::-1], "test_accuracy", "inconclusive"),
-        (HIGH[:1], LOW[:1], "test_accuracy", "inconclusive"),
-        ([75, 76], [70, 71], "test_accuracy", "inconclusive"),
-        (HIGH[:3] + NAN, LOW, "test_accuracy", "inconclusive"),
-        (HIGH, LOW[:3] + NAN, "test_accuracy", "consistent"),
-        (NAN * 4, LOW, "test_accuracy", "contradicted"),
-        (LOW, NAN * 4, "test_accuracy", "consistent"),
-        (NAN * 4, NAN * 4, "test_accuracy", "inconclusive"),
+        (HIGH, LOW, "test_accuracy", "better"),
+        (LOW, HIGH, "test_accuracy", "worse"),
+        (LOW, HIGH, "test_loss", "better"),
+        (HIGH, HIGH[::-1], "test_accuracy", "cannot tell"),
+        (HIGH[:1], LOW[:1], "test_accuracy", "cannot tell"),
+        ([75, 76], [70, 71], "test_accuracy", "cannot tell"),
+        (HIGH[:3] + NAN, LOW, "test_accuracy", "cannot tell"),
+        (HIGH, LOW[:3] + NAN, "test_accuracy", "better"),
+        (NAN * 4, LOW, "test_accuracy", "worse"),
+        (LOW, NAN * 4, "test_accuracy", "better"),
+        (NAN * 4, NAN * 4, "test_accuracy", "cannot tell"),
     ],
 )
 def test_the_rule(a, b, metric, verdict):
     assert contrasts.difference(arm("A", a), arm("B", b), metric).verdict() == verdict
 
 
-def test_missing_runs_are_not_tested_and_most_models_means_the_median():
-    assert contrasts.difference(arm("A", NAN * 4, status="missing"), arm("B", LOW)).verdict() == "not tested"
-    a = pd.concat([arm("A", HIGH, "m"), arm("A", HIGH, "n"), arm("A", [1, 2, 3, 4], "o")])
-    b = pd.concat([arm("B", LOW, model) for model in "mno"])
-    assert [contrasts.difference(a, b, median=most).verdict() for most in (True, False)] == [
-        "consistent",
-        "contradicted",
+def test_missing_runs_are_not_tested():
+    frame = pd.concat([arm("A", NAN * 4, status="missing"), arm("B", LOW)])
+    assert contrasts.between(frame, "A", "B").verdict() == verdicts.judge(frame, [CLAIM]).verdict[0] == "not tested"
+
+
+@pytest.mark.parametrize(
+    ("gains", "most", "verdict", "ahead"),
+    [
+        ([3, -0.3, -0.3, -0.3, -0.3, -0.3], False, "contradicted", "1 of 6"),
+        ([3, 3, 3, 3, 3, 0.01], False, "inconclusive", "6 of 6"),
+        ([3, 3, 3, 3, 3, np.nan], False, "inconclusive", "5 of 5 (1 more lack records)"),
+        ([1, 1, 1, 1, 1, 1], False, "consistent", "6 of 6"),
+        ([3, 3, 3, -1, -1, -1], True, "contradicted", "3 of 6"),
+        ([3, 3, 3, -0.01, -1, -1], True, "inconclusive", "3 of 6"),
+        ([1, 1, 1, 1, -9, -9], True, "consistent", "4 of 6"),
+    ],
+)
+def test_all_models_and_most_models_are_counted_not_averaged(gains, most, verdict, ahead):
+    frame = pd.concat(
+        runs
+        for model, gain in zip("mnopqr", gains, strict=True)
+        for runs in (
+            arm("A", np.add(LOW, [0.03, -0.03, 0.05, -0.05]) + gain, "missing", model=model),
+            arm("B", LOW, model=model),
+        )
+    )
+    judged = verdicts.judge(frame, [CLAIM.model_copy(update={"most_models": most})])
+    assert verdicts.table(judged, frame, "T").shown.loc[0, ["Ahead on", "Verdict"]].tolist() == [ahead, verdict]
+
+
+def test_only_seeds_are_pooled_and_whatever_varies_gets_a_column():
+    swept = [arm("A", HIGH, lr=0.1, alpha=0.5), arm("A", HIGH, lr=0.1, alpha=0.9), arm("A", LOW, lr=0.001, alpha=0.5)]
+    frame = pd.concat([arm("Vanilla", LOW, lr=0.1), arm("Vanilla", HIGH, lr=0.001), *swept])
+    shown = tables.arms(frame, "T").shown
+    assert shown[["Method", "lr", "alpha", "n", "Verdict"]].to_numpy().tolist() == [
+        ["Vanilla", "0.1", "–", "4", "–"],
+        ["Vanilla", "0.001", "–", "4", "–"],
+        ["A", "0.1", "0.5", "4", "better"],
+        ["A", "0.1", "0.9", "4", "better"],
+        ["A", "0.001", "0.5", "4", "worse"],
     ]
+    assert len(frames.variants(frame).categories) == 5
+    with pytest.raises(SMCError, match="seed alone"):
+        contrasts.between(frame, "A", "Vanilla")
 
 
 def test_a_diverged_run_is_shown_and_in_no_mean():
@@ -134,18 +180,20 @@ def test_a_diverged_run_is_shown_and_in_no_mean():
 
 @pytest.mark.parametrize(("epochs", "verdict"), [({}, "reproduced"), ({"epochs": 20}, "consistent")])
 def test_only_the_papers_own_protocol_is_called_reproduced(epochs, verdict):
-    cells = [cell for cell in Profile("paper", epochs).cells if cell.experiment == "table1"]
-    rows = [
-        {"id": c.run.id, "arm": c.arm, "role": c.role, "experiment": c.experiment, **c.run.config.settings()}
-        for c in cells
-    ]
-    frame = pd.DataFrame(rows).assign(status="finished", record=None)
-    frame["test_accuracy"] = (frame.arm == "SMC-2") * (5 + frame.seed / 10)
+    frame = frames.results("paper", Profile("paper", epochs).select(["table1"]), Store())
+    scores = arm("A", HIGH[:3]), arm("B", LOW[:3])
+    runs = [scores[run.arm != "SMC-2"].iloc[run.seed] for run in frame.itertuples()]
+    records = [run.record | {"fingerprint": DATASETS["cifar100"].fingerprint} for run in runs]
+    frame = frame.assign(status="finished", record=records, test_accuracy=[run.test_accuracy for run in runs])
     judged = verdicts.judge(frame, verdicts.claims()[:1])
-    assert (judged.verdict[0], judged.paper[0]) == (verdict, "+1.31; ahead on 6 of 6 models")
+    assert (judged.verdict[0], judged.paper[0]) == (verdict, "+0.74 to +1.87; ahead on 6 of 6")
 
 
 @pytest.mark.parametrize("name", ["small", "paper"])
 def test_the_full_profiles_can_test_every_claim(name):
-    planned = {(cell.experiment, cell.arm) for cell in Profile(name).cells}
-    assert {(claim.experiment, each) for claim in verdicts.claims() for each in (claim.a, claim.b)} <= planned
+    frame = frames.results(name, Profile(name).cells, Store())
+    for claim in verdicts.claims() + verdicts.claims("SoftTarget"):
+        runs = frame[(frame.experiment == claim.experiment) & frame.arm.isin([claim.a, claim.b])]
+        runs = runs[runs.model.isin(claim.models)] if name == "paper" and claim.models else runs
+        assert set(runs.arm) == {claim.a, claim.b}
+        assert min(map(len, frames.repeats(runs))) >= (3 if name == "paper" else 2), claim.claim

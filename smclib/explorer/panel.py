@@ -2,165 +2,235 @@
 
 import base64
 import html
+import itertools
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, ClassVar
 
 import ipywidgets as widgets
 
 from smclib.errors import SMCError
 from smclib.explorer.picture import HEIGHT, WIDTH, Picture
-from smclib.explorer.scene import Point, Scene
+from smclib.explorer.scene import MAPS, SAMPLE, Point, Scene, defaults, settings_of
 from smclib.plans import cost
+from smclib.recipe import RunConfig
 from smclib.registry import MODELS
-from smclib.store import Job, Run, Store
-from smclib.study.launch import launch
+from smclib.store import Job, Record, Run
+from smclib.study.folders import open_store
 from smclib.study.worker import Worker
+
+SMALL_GRID = list(itertools.product((0.1, 0.5, 0.9), (1.0, 2.0, 5.0)))
+
+
+def _plain(text: str) -> str:
+    return html.escape(text).replace("$", "<span>$</span>")  # MathJax would read a pair of dollar signs
 
 
 class Explorer:
     """Display one in a notebook. `settings` are as for `smclib.train`, and hold for every run that it starts."""
 
-    def __init__(self, data: Path | str = "fashion-sample", runs: Path | str | None = None, **settings: Any) -> None:
-        self._store, self._settings = Store(runs), settings
-        self._drawing = threading.RLock()
-        self._worker: Worker | None = None
-        self._live: list[dict[str, Any]] = []
-        self.scene = Scene(self._store, settings | {"data": str(data)})
-        self.picture, config = Picture(self.scene), self.scene.config
+    # One training at a time in a kernel. Running the cell again hides the old explorer, but must not lose its worker.
+    _training: ClassVar[tuple[Worker, threading.Thread] | None] = None
 
-        self.alpha = widgets.FloatSlider(settings.get("alpha", 0.9), min=0, max=1, step=0.05, description="alpha")
-        self.tau = widgets.FloatSlider(settings.get("tau", 1.5), min=0.5, max=10, step=0.25, description="tau")
-        self.data = widgets.Combobox(
-            value=str(data), options=["fashion-sample", "cifar10", "cifar100"], description="Data",
-            placeholder="a name, a folder or an .npz file", continuous_update=False,
-        )  # fmt: skip
-        models = dict.fromkeys([config.model, *(name for name in MODELS if name != "alexnet")])
-        self.model = widgets.Dropdown(options=list(models), description="Model")
-        levels = [(f"{level:.0%}", level) for level in sorted({0, 0.1, 0.2, 0.3, 0.4, config.label_noise})]
-        self.noise = widgets.Dropdown(options=levels, value=config.label_noise, description="Label noise")
-        self.train_button = widgets.Button(description="Train", button_style="primary")
-        self.stop_button = widgets.Button(description="Stop", disabled=True)
-        self.pick_button = widgets.Button(description="Pick this setting", tooltip="Show its test accuracy and code")
-        self.status, self.result = widgets.HTML(), widgets.HTML()
+    def __init__(self, data: Path | str = SAMPLE, runs: Path | str | None = None, **settings: Any) -> None:
+        self.stop()
+        start = RunConfig.of(method="smc", alpha=settings.pop("alpha", 0.9), tau=settings.pop("tau", 1.5)).settings()
+        self._store, self._settings = open_store(runs), settings
+        self._drawing, self._updating = threading.RLock(), False
+        self._live: list[dict[str, Any]] = []
+        self.scene = Scene(self._store, defaults(str(data)) | settings)
+        self.picture = Picture(self.scene)
+
+        narrow, self.status, self.result = {"width": "auto"}, widgets.HTML(), widgets.HTML()
+        offered = {name: settings_of(*source) | settings for name, source in MAPS.items()}
+        self._maps = {name: each for name, each in offered.items() if len(Scene(self._store, each).tried) > 1}
+        self.maps = widgets.Dropdown(options=list(self._maps), value=None, description="Map")
+        self.data = widgets.Text(description="Data", placeholder="a folder or an .npz file", continuous_update=False)
+        self.load_button = widgets.Button(description="Load", layout=narrow)
+        self.model = widgets.Dropdown(description="Model", layout={"width": "210px"})
+        self.noise = widgets.Dropdown(description="Added noise", layout={"width": "170px"})
+        self.alpha, alpha_slider = self._dial("alpha", start["alpha"], 0, 1, 0.05)
+        self.tau, tau_slider = self._dial("tau", start["tau"], 0.5, 10, 0.25)
+        self.train_button = widgets.Button(description="Train", button_style="primary", layout=narrow)
+        self.fill_button = widgets.Button(description="Fill a grid", tooltip="Train nine settings", layout=narrow)
+        self.stop_button = widgets.Button(description="Stop", layout=narrow)
+        self.pick_button = widgets.Button(description="Pick", tooltip="Show its test accuracy and code", layout=narrow)
         # A fixed size, so that swapping the picture moves nothing on the page.
-        frame = widgets.Layout(width=f"{WIDTH}px", height=f"{HEIGHT}px", object_fit="contain", object_position="top")
-        self.image = widgets.Image(format="png", layout=frame)
+        self.image = widgets.Image(format="png", layout={"width": f"{WIDTH}px", "height": f"{HEIGHT}px"})
+        buttons = [self.train_button, self.fill_button, self.stop_button, self.pick_button]
+        for button in [*buttons, self.load_button]:
+            button.layout.flex = "none"
         self.widget = widgets.VBox([
-            widgets.HBox([self.data, self.model, self.noise]),
-            widgets.HBox([self.alpha, self.tau]),
-            widgets.HBox([self.train_button, self.stop_button, self.pick_button, self.status]),
-            self.image,
+            widgets.HBox([self.maps, self.data, self.load_button, self.model]),
+            widgets.HBox([alpha_slider, self.alpha, tau_slider, self.tau, self.noise]),
+            widgets.HBox([*buttons, self.status]),
             self.result,
+            self.image,
         ])  # fmt: skip
-        for slider in (self.alpha, self.tau):
-            slider.observe(lambda _: self._draw(), "value")
-        for choice in (self.data, self.model, self.noise):
-            choice.observe(lambda _: self._choose(), "value")
+        self._show_scene()
+        self.maps.observe(lambda change: self._open(self._maps.get(change.new, {})), "value")
+        self.data.observe(lambda _: self.load(), "value")
+        self.model.observe(lambda change: self._open(self.scene.settings | {"model": change.new}), "value")
+        self.noise.observe(lambda change: self._open(self.scene.settings | {"label_noise": change.new}), "value")
+        self.load_button.on_click(lambda _: self.load())
         self.train_button.on_click(lambda _: self.train())
+        self.fill_button.on_click(lambda _: self.train(SMALL_GRID))
         self.stop_button.on_click(lambda _: self.stop())
         self.pick_button.on_click(lambda _: self.pick())
-        self._draw()
+
+    def _dial(self, name: str, value: float, low: float, high: float, step: float) -> tuple[Any, Any]:
+        """A box that takes any valid number, and a slider that stretches to reach it."""
+        box = widgets.FloatText(value, step=step, layout={"width": "70px"})
+        slider = widgets.FloatSlider(min=low, max=high, step=step, description=name, readout=False)
+
+        def follow(number: float) -> None:
+            slider.step = step if round(number / step, 6).is_integer() and number >= low else 0.0001
+            slider.min, slider.max = min(low, number), max(high, number)
+            slider.value = number
+
+        def typed(change: Any) -> None:
+            try:
+                RunConfig.of(method="smc", **{name: change.new})
+            except SMCError as error:
+                box.value = change.old
+                self._tell(str(error))
+                return
+            follow(change.new)
+            self.result.value = ""
+            self._draw()
+
+        follow(value)
+        box.observe(typed, "value")
+        slider.observe(lambda change: setattr(box, "value", round(change.new, 4)), "value")
+        return box, slider
 
     @property
     def point(self) -> Point:
-        return round(self.alpha.value, 4), round(self.tau.value, 4)
+        return self.alpha.value, self.tau.value
+
+    def load(self) -> None:
+        """Read the data that the box names, as it now stands on the disk."""
+        if not self._updating:
+            self._open(defaults(self.data.value.strip()) | self._settings)
 
     def prepare(self) -> None:
-        """Train vanilla and the sliders' setting now, unless they are stored, so that the picture starts full."""
-        launch([self.scene.vanilla_run, self.scene.run(self.point)], self._store)
-        self._redraw()
+        """Train the sliders' setting and wait for it, so that the picture starts with something in it."""
+        self.train().join()
 
-    def train(self) -> threading.Thread:
-        """Start the sliders' setting, after vanilla if that is not stored yet."""
-        runs = [run for run in (self.scene.vanilla_run, self.scene.run(self.point)) if self._store.get(run) is None]
-        self._worker = Worker()
-        self._set_busy(True)
-        thread = threading.Thread(target=self._follow, args=(self._worker, runs), daemon=True)
+    def train(self, points: list[Point] | None = None) -> threading.Thread:
+        """Start these settings, or the sliders' one, after vanilla. A second call while they train starts nothing."""
+        if Explorer._training and Explorer._training[1].is_alive():
+            return Explorer._training[1]
+        runs = [*self.scene.vanilla_runs, *(run for point in points or [self.point] for run in self.scene.runs(point))]
+        worker, missing = Worker(), [run for run in runs if self._store.get(run) is None]
+        thread = threading.Thread(target=self._follow, args=(worker, missing), daemon=True)
+        Explorer._training = worker, thread
+        self._enable(busy=True)
         thread.start()
         return thread
 
     def stop(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker is not None:
-            worker.close()
+        training, Explorer._training = Explorer._training, None
+        if training:
+            training[0].close()
+            training[1].join()
 
     def pick(self) -> None:
-        """Show the test accuracy of the sliders' setting: the only place where the explorer reads the test set."""
-        record, name = self.scene.tried.get(self.point), "α = {:g}, τ = {:g}".format(*self.point)
-        if record is None:
+        """Show the test accuracy of the sliders' setting. Nothing else here reads it where there is validation."""
+        scene, name = self.scene, "α = {:g}, τ = {:g}".format(*self.point)
+        if self.point not in scene.tried:
             self._tell(f"Train {name} first; no result is ever interpolated.")
             return
-        ours, vanilla = (
-            f"{each['selected']['test_accuracy']:.2f}%"
-            if each and each["selected"]
-            else "diverged"
-            if each
-            else "untrained"
-            for each in (record, self.scene.vanilla)
+
+        def accuracy(records: list[Record]) -> str:
+            if not records or not all(record["selected"] for record in records):
+                return "diverged" if records else "untrained"
+            return f"{fmean(record['selected']['test_accuracy'] for record in records):.2f}%"
+
+        style = "style='font-size: 11px; line-height: 1.25; margin: 0 2em 0 0'"
+        code = "".join(
+            f"<pre {style}>{_plain(text)}</pre>" for text in (scene.profile(self.point), scene.loop(self.point))
         )
         self.result.value = (
-            f"<b>Test accuracy at {name}: {ours}</b> (vanilla: {vanilla}), at the best validation epoch of one seed. "
-            "Tuning on after this look would bias it; <code>smc compare</code> tests a setting over seeds."
-            f"<pre style='line-height: 1.3'>{html.escape(self.scene.recipe(self.point))}</pre>"
+            f"<b>Test accuracy at {name}: {accuracy(scene.tried[self.point])}</b> (vanilla: {accuracy(scene.vanilla)}),"
+            " at the best validation epoch. Tuning on after this look would bias it."
+            f"<div style='display: flex'>{code}</div>"
         )
 
     def _follow(self, worker: Worker, runs: list[Run]) -> None:
-        ending = "Done." if runs else "That setting is already stored."
+        ending = "Done." if runs else "That is already stored."
         try:
-            for run in runs:
-                config, self._live = run.config, []
-                name = f"α = {config.alpha:g}, τ = {config.tau:g}" if config.method == "smc" else "vanilla"
-                self._tell(f"Starting {name}: about {cost.duration(cost.seconds(config))} of one CPU core.")
-                for event in worker.run(Job(run), self._store):
-                    if event.get("outcome") == "failed":
-                        raise SMCError(event["cause"])
+            for number, run in enumerate(runs, start=1):
+                settings, left = run.config.settings(), sum(cost.seconds(each.config) for each in runs[number - 1 :])
+                name = "α = {alpha:g}, τ = {tau:g}".format(**settings) if "alpha" in settings else "vanilla"
+                name += f" (run {number} of {len(runs)}; about {cost.duration(max(left, 2))} of one CPU core to go)"
+                self._tell(f"Starting {name}")
+                for event in worker.run(Job(run, threads=self._threads()), self._store):
                     if "epoch" in event:
                         self._live = [*self._live, event["epoch"]]
-                        self._draw_live(f"Training {name}: epoch {len(self._live)} of {config.epochs}")
-                self._live = []
+                        self._draw_live(f"Training {name}: epoch {len(self._live)} of {run.config.epochs}")
+                if self._store.get(run) is None:
+                    raise SMCError(event.get("cause", "it ended with no record"))
                 self._redraw()
         except SMCError as error:
-            ending = (
-                f"Failed: {error}" if self._worker is worker else "Stopped. Train resumes from the last checkpoint."
-            )
+            ending = f"Failed: {error}" if Explorer._training else "Stopped. Train goes on from where it was."
         finally:
             worker.close()
-            self._live = []
             self._redraw()
             self._tell(ending)
-            self._set_busy(False)
+            self._enable(busy=False)
+
+    def _threads(self) -> int | None:
+        """The number of threads changes a run's rounding, so the runs of a map all take its baseline's."""
+        machine = self.scene.vanilla[0]["machine"] if self.scene.vanilla else {}
+        return machine["threads"] if machine.get("device") == "cpu" else None
 
     def _draw_live(self, message: str) -> None:
-        """Epochs can come faster than pictures are worth drawing, and the sliders must not queue behind them."""
+        """Draw at most three times a second, so that a slider's move never waits behind the epochs."""
         if time.monotonic() - self._drawn > 0.3:
             self._tell(message)
             self._draw()
 
-    def _choose(self) -> None:
-        data = self.data.value.strip()
+    def _open(self, settings: dict[str, Any]) -> None:
+        if self._updating:
+            return
         try:
-            chosen = {"data": data, "model": self.model.value, "label_noise": self.noise.value}
-            self.scene = Scene(self._store, self._settings | chosen)
+            scene = Scene(self._store, settings)
+            self.scene, self.picture = scene, Picture(scene)
         except (SMCError, OSError) as error:
             self._tell(str(error))
-            self.train_button.disabled = self.pick_button.disabled = True
+            self.train_button.disabled = self.fill_button.disabled = self.pick_button.disabled = True
             return
-        self.result.value = self.status.value = ""
-        self.train_button.disabled = self.pick_button.disabled = False
-        self._redraw()
+        self._show_scene()
 
-    def _set_busy(self, busy: bool) -> None:
-        for control in (self.train_button, self.data, self.model, self.noise):
+    def _show_scene(self) -> None:
+        """Set every control to the scene's own value, without that counting as the user's choice."""
+        config, self._updating = self.scene.config, True
+        self.maps.value = next((name for name, each in self._maps.items() if each == self.scene.settings), None)
+        self.data.value = str(self.scene.settings["data"])
+        self.model.options = list(dict.fromkeys([config.model, *(name for name in MODELS if name != "alexnet")]))
+        self.noise.options = [(f"{level:.0%}", level) for level in sorted({0, 0.1, 0.2, 0.3, 0.4, config.label_noise})]
+        self.model.value, self.noise.value, self._updating = config.model, config.label_noise, False
+        self.result.value = ""
+        self._tell("These runs have no validation split, so they are only to be looked at." * self.scene.on_test)
+        self._enable(busy=False)
+        self._draw()
+
+    def _enable(self, busy: bool) -> None:
+        for control in (self.maps, self.data, self.load_button):
             control.disabled = busy
-        self.stop_button.disabled = not busy
+        for control in (self.model, self.noise, self.train_button, self.fill_button):
+            control.disabled = busy or self.scene.on_test
+        self.stop_button.disabled, self.pick_button.disabled = not busy, self.scene.on_test
 
     def _tell(self, message: str) -> None:
-        self.status.value = html.escape(message).replace("$", "<span>$</span>")  # or MathJax would read it
+        self.status.value = _plain(message)
 
     def _redraw(self) -> None:
         with self._drawing:
+            self._live = []
             self.scene.refresh()
             self.picture = Picture(self.scene)
             self._draw()

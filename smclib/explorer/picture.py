@@ -8,47 +8,45 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from PIL import Image
 from scipy.special import softmax
 
-from smclib.explorer.scene import Point, Scene
-from smclib.report.figures import draw_weights
-from smclib.report.frames import data_label, model_label, noise_label
+from smclib.explorer.scene import EXAMPLES, Point, Scene
+from smclib.report.frames import TASK, label
 from smclib.report.style import COLOURS, styled
-from smclib.store import Record
+from smclib.smc import kl_share
 
-WIDTH, HEIGHT = 1000, 560
-_BLUE, _GREY, _LIVE = COLOURS["SMC-2"], COLOURS["Vanilla"], COLOURS["SoftTarget"]
-
-
-def _curve(history: list[dict[str, Any]]) -> tuple[list[int], list[float]]:
-    return [entry["epoch"] for entry in history], [entry["val_accuracy"] for entry in history]
+WIDTH, HEIGHT = 920, 450
+_BLUE, _GREY, _RED = COLOURS["SMC-2"], COLOURS["Vanilla"], COLOURS["SoftTarget"]
 
 
-def _best(record: Record) -> str:
-    return f"{record['selected']['val_accuracy']:.1f}" if record["selected"] else "diverged"
+def short_names(names: list[str], width: int = 20) -> list[str]:
+    """Class names that fit the picture and still differ from each other."""
+    while max(map(len, names), default=0) > width and len({name[:4] for name in names}) == 1:
+        names = [name[1:] for name in names]  # a start that they all share says nothing
+    cut = [name if len(name) <= width else f"{name[: width // 2]}…{name[-width // 2 + 1 :]}" for name in names]
+    return [name if cut.count(name) == 1 else f"{name} #{number}" for number, name in enumerate(cut)]
 
 
 class Picture:
     @styled()
     def __init__(self, scene: Scene) -> None:
-        self.scene, self.logits = scene, scene.logits()
+        self.scene, self.split = scene, "test" if scene.on_test else "validation"
         self.figure = Figure((WIDTH / 100, HEIGHT / 100), dpi=100)
         self.canvas = FigureCanvasAgg(self.figure)
-        top = self.figure.add_gridspec(1, 3, left=0.06, right=0.985, top=0.9, bottom=0.55, wspace=0.27)
-        self.weights, self.map, self.curves = (self.figure.add_subplot(place) for place in (top[0], top[1], top[2]))
-        config = scene.config
-        self.figure.text(
-            0.01, 0.012,
-            f"{data_label(config.data)}, {model_label(config.model)}, {noise_label(config.label_noise).lower()}, "
-            f"{config.epochs} epochs, seed {config.seed}. Accuracies are on a validation split of the training data"
-            f"{', noisy labels and all' if config.label_noise else ''}.",
-            color="#444444", fontsize=8,
-        )  # fmt: skip
-        lines = draw_weights(self.weights, 0)
-        self.weights.legend(loc="center left", fontsize=8)
-        for line in lines:
-            line.remove()
+        top = {"left": 0.055, "right": 0.985, "bottom": 0.46, "top": 0.905, "wspace": 0.25}
+        self.map, self.curves, self.weights = self.figure.subplots(1, 3, width_ratios=(7, 6, 5), gridspec_kw=top)
+        task = ", ".join(label(key, getattr(scene.config, key)) for key in TASK)
+        seeds = f"seed{'s' * (len(scene.seeds) > 1)} {', '.join(map(str, scene.seeds))}"
+        source = "on a validation split of the training data, with its labels as given"
+        source = "test scores, which are no way to choose a setting" if scene.on_test else source
+        note = f"{task}, {scene.config.epochs} epochs, {seeds}. Accuracies are {source}."
+        self.figure.text(0.01, 0.012, note, color="#444444", fontsize=7.5)
+        self.weights.set(xlabel="Share of training done", ylabel="Weight in the loss", xlim=(0, 1), ylim=(-0.02, 1.02))
+        self.weights.plot([], "--", color=_GREY, label="Labels")
+        self.weights.plot([], color=_BLUE, label="Teachers")
+        self.weights.legend(loc="center left", fontsize=8, handlelength=1.2)
         self._draw_map()
         self._draw_curves()
         self.bars = self._draw_examples()
@@ -56,70 +54,100 @@ class Picture:
         self._background = self.canvas.copy_from_bbox(self.figure.bbox)
 
     def _draw_map(self) -> None:
-        ax = self.map
-        ax.set(xlim=(-0.07, 1.07), yscale="log", ylim=(0.4, 13), xlabel="α", ylabel="τ")
-        ax.set_title("Tried so far: best validation accuracy (%)")
-        ax.set_yticks([0.5, 1, 2, 5, 10], ["0.5", "1", "2", "5", "10"])
-        ax.minorticks_off()
-        for point, record in self.scene.tried.items():
-            ax.plot(*point, "o", color=_BLUE)
-            ax.annotate(_best(record), point, (0, 8), textcoords="offset points", ha="center", fontsize=7)
+        """A column for each alpha that was tried and a row for each tau, so that no two cells overlap."""
+        ax, scene = self.map, self.scene
+        self.alphas, self.taus = (sorted({point[axis] for point in scene.tried}) for axis in (0, 1))
+        kind = "Test accuracy, last epoch" if scene.on_test else "Best validation accuracy"
+        ax.set_title(f"{kind} (%); ★ is the highest\nBlue is above vanilla, and red below", fontsize=9)
+        ax.set(xlabel="α", ylabel="τ")
+        ax.set_xticks(range(len(self.alphas)), map("{:g}".format, self.alphas), rotation=90 * (len(self.alphas) > 8))
+        ax.set_yticks(range(len(self.taus)), map("{:g}".format, self.taus))
+        if not scene.tried:
+            ax.text(0.5, 0.5, "Press Train, or Fill a grid", ha="center", color=_GREY)
+            return
+        scores = np.array([[scene.score(scene.tried.get((a, t), [])) for a in self.alphas] for t in self.taus])
+        gains = scores - scene.score(scene.vanilla)
+        limit = max(5, 1.5 * np.abs(np.nan_to_num(gains)).max())  # pale enough to read, and small gaps look small
+        ax.imshow(gains, cmap="RdBu", vmin=-limit, vmax=limit, origin="lower", aspect="auto")
+        roomy = len(self.alphas) <= 8 and len(self.taus) <= 14
+        for point in scene.tried:
+            x, y = self._cell(point)
+            words = ("×" if np.isnan(scores[y, x]) else f"{scores[y, x]:.1f}") if roomy else ""
+            star = "★" if scores[y, x] == np.nan_to_num(scores).max() else ""
+            ax.text(x, y, star + words, ha="center", va="center", fontsize=8 if len(self.alphas) <= 6 else 6.5)
+
+    def _cell(self, point: Point) -> tuple[int, int]:
+        return self.alphas.index(point[0]), self.taus.index(point[1])
+
+    def _curve(self, histories: list[list[dict[str, Any]]]) -> tuple[np.ndarray, np.ndarray]:
+        values = self.scene.curve(histories)
+        return np.arange(1, len(values) + 1), values
 
     def _draw_curves(self) -> None:
-        ax, vanilla = self.curves, self.scene.vanilla
-        ax.set(xlim=(0, self.scene.config.epochs), xlabel="Epoch", ylabel="Validation accuracy (%)")
-        records = filter(None, [vanilla, *self.scene.tried.values()])
-        values = [value for record in records for value in _curve(record["history"])[1]]
-        ax.set_ylim((max(0, min(values) - 3), min(100, max(values) + 5)) if values else (0, 100))
-        name = f"Vanilla (best {_best(vanilla)})" if vanilla else "Vanilla (not trained yet)"
-        ax.plot(*_curve(vanilla["history"] if vanilla else []), "--", color=_GREY, label=name)
-        ax.plot([], [], color=_BLUE, label="SMC-2, nearest stored run")
-        ax.plot([], [], color=_LIVE, label="In training")
+        ax, scene = self.curves, self.scene
+        ax.set(xlim=(0, scene.config.epochs), xlabel="Epoch", ylabel=f"{self.split.capitalize()} accuracy (%)")
+        epochs, self.baseline = self._curve([r["history"] for r in scene.vanilla])
+        curves = [scene.curve([r["history"] for r in records]) for records in scene.tried.values()]
+        values = np.concatenate([self.baseline, *curves])
+        ax.set_ylim((max(0, values.min() - 3), min(100, values.max() + 3)) if len(values) else (0, 100))
+        score = f"{scene.score(scene.vanilla):.1f}".replace("nan", "diverged") if scene.vanilla else "not trained yet"
+        ax.plot(epochs, self.baseline, "--", color=_GREY, label=f"Vanilla: {score}")
+        ax.plot([], color=_BLUE, label="SMC, the outlined cell")
+        ax.plot([], color=_RED, label="In training")
         ax.legend(loc="lower right", fontsize=8)
 
-    def _draw_examples(self) -> list[tuple[Axes, np.ndarray]]:
+    def _draw_examples(self) -> list[tuple[Axes, np.ndarray, np.ndarray]]:
         """Each image, above its likeliest classes. Tau changes their bars but never their order."""
-        grid = self.figure.add_gridspec(2, 6, left=0.085, right=0.985, top=0.365, bottom=0.085, wspace=1.0, hspace=0.08)
-        bars = []
-        for column, (picture, label) in enumerate(zip(self.scene.pictures, self.scene.labels, strict=True)):
-            ax = self.figure.add_subplot(grid[0, column])
+        if self.scene.on_test:
+            return []
+        classes, examples = self.scene.examples()
+        names, bars = short_names(classes), []
+        grid = self.figure.add_gridspec(2, EXAMPLES, left=0.02, right=0.985, bottom=0.06, top=0.3, wspace=0.12)
+        for column, (picture, given, true) in enumerate(examples):
+            ax = self.figure.add_subplot(grid[0, column], anchor="W")
             ax.imshow(picture)
             ax.set_axis_off()
-            ax.set_title(f"Label: {self._name(label)}", fontsize=8, pad=2)
-            if self.logits is not None:
-                likeliest = np.argsort(-self.logits[column])[:4]
-                ax = self.figure.add_subplot(grid[1, column], xlim=(0, 1), ylim=(len(likeliest) - 0.4, -0.6))
-                ax.set_yticks(range(len(likeliest)), map(self._name, likeliest))
-                ax.set_xticks([0, 1])
-                ax.tick_params(labelsize=7, length=2, pad=1)
-                bars.append((ax, likeliest))
+            words = names[given] if given == true else f"{names[given]}\n(corrupted from\n{names[true]})"
+            colour = "black" if given == true else _RED
+            ax.text(1.08, 0.5, f"Label:\n{words}", transform=ax.transAxes, va="center", fontsize=6.5, color=colour)
+        selected = self.scene.vanilla and self.scene.vanilla[0]["selected"]
+        for column, logits in enumerate(np.array(selected["example_logits"]) if selected else []):
+            likeliest = np.argsort(-logits)[:4]
+            ax = self.figure.add_subplot(grid[1, column], xlim=(0, 1), ylim=(3.6, -0.6), xticks=[], yticks=[])
+            ax.spines["bottom"].set_visible(False)
+            for row, index in enumerate(likeliest):
+                ax.text(0.02, row, names[index], va="center", fontsize=7)
+            bars.append((ax, logits, likeliest))
         return bars
-
-    def _name(self, label: int) -> str:
-        name = self.scene.classes[label]
-        return name if len(name) <= 13 else f"{name[:12]}…"
 
     @styled()
     def png(self, point: Point, live: list[dict[str, Any]]) -> bytes:
-        alpha, tau = point
-        moving: list[Artist] = [*draw_weights(self.weights, alpha)]
-        moving += self.map.plot(*point, "+", color="black", markersize=13, markeredgewidth=1.5)
-        moving += self.curves.plot(*_curve(live), color=_LIVE, linewidth=1.8)
+        (alpha, tau), scene, progress = point, self.scene, np.linspace(0, 1, 51)
+        shares = np.array([kl_share(alpha, done) for done in progress])
+        moving: list[Artist] = [*self.weights.plot(progress, 1 - shares, "--", color=_GREY)]
+        moving += self.weights.plot(progress, shares, color=_BLUE)
+        moving += self.curves.plot(*self._curve([live]), color=_RED, linewidth=1.8)
         title = "No SMC run is stored yet"
-        if nearest := self.scene.nearest(point):
-            record = self.scene.tried[nearest]
-            kind = "Stored run at this setting" if nearest == point else "Nearest stored run"
-            title = f"{kind}:\nα = {nearest[0]:g}, τ = {nearest[1]:g} (best {_best(record)})"
-            moving += self.curves.plot(*_curve(record["history"]), color=_BLUE)
-            moving += self.map.plot(*nearest, "o", markersize=11, markerfacecolor="none", color=_BLUE)
+        if nearest := scene.nearest(point):
+            score, (x, y) = scene.score(scene.tried[nearest]), self._cell(nearest)
+            gain = score - scene.score(scene.vanilla)
+            title = "This setting" if nearest == point else "Nearest stored setting"
+            title += ": α = {:g}, τ = {:g}\n".format(*nearest)
+            title += "It diverged" if np.isnan(score) else f"{score:.1f}%"
+            epochs, curve = self._curve([r["history"] for r in scene.tried[nearest]])
+            if not np.isnan(gain):
+                title += f", {gain:+.1f} on vanilla"
+                title += f" ({curve[-1] - self.baseline[-1]:+.1f} at the last epoch)" * (not scene.on_test)
+            moving += self.curves.plot(epochs, curve, color=_BLUE)
+            moving.append(self.map.add_artist(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, lw=2, clip_on=False)))
         for ax, words in ((self.weights, f"Loss weights at α = {alpha:g}"), (self.curves, title)):
             moving.append(ax.text(0.5, 1.04, words, transform=ax.transAxes, ha="center"))
-        heading = "Press Train to see a network's soft labels"
-        if self.logits is not None:
-            heading = f"Soft labels at τ = {tau:g}, from the trained vanilla network"
-            for (ax, likeliest), shares in zip(self.bars, softmax(self.logits / tau, axis=1), strict=True):
-                moving.append(ax.hlines(range(len(likeliest)), 0, shares[likeliest], color=_BLUE, linewidth=8))
-        moving.append(self.figure.text(0.5, 0.415, heading, ha="center"))
+        for ax, logits, likeliest in self.bars:
+            shares = softmax(logits / tau)[likeliest]
+            moving.append(ax.hlines(range(len(likeliest)), 0, shares, color=_BLUE, linewidth=8, alpha=0.35))
+        if self.bars:
+            heading = f"The vanilla network's soft labels for validation images, at τ = {tau:g}"
+            moving.append(self.figure.text(0.5, 0.32, heading, ha="center"))
 
         self.canvas.restore_region(self._background)
         for artist in moving:

@@ -2,8 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from smclib.data.sources import identify
 from smclib.errors import SMCError, unknown
 from smclib.files import resource, workspace
 from smclib.plans import yaml_files
-from smclib.recipe import Positive, RunConfig, check_key
+from smclib.recipe import Positive, RunConfig, check_key, check_read
 from smclib.registry import match
 from smclib.store import Run
 
@@ -35,6 +37,7 @@ class Contrast(BaseModel):
     where: dict[str, tuple[float, float]] = Field(default_factory=dict)
     where_a: dict[str, tuple[float, float]] = Field(default_factory=dict)
     where_b: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    models: list[str] = Field(default_factory=list)
     most_models: bool = False
     paper: str = ""
 
@@ -45,6 +48,7 @@ class _File(BaseModel):
     datasets: dict[str, Settings] = Field(default_factory=dict)
     arms: dict[str, Settings] = Field(default_factory=dict)
     experiments: dict[str, dict[str, Any] | list[dict[str, Any]]] = Field(min_length=1)
+    optional: list[str] = Field(default_factory=list)
     primary: list[Contrast] = Field(default_factory=list)
 
 
@@ -55,6 +59,16 @@ class Cell(NamedTuple):
     arm: str
     role: str  # the paper's data set, for which the run's data may be standing in
     run: Run
+
+
+class Grid(NamedTuple):
+    """One arm of one block of an experiment. It has a run for each combination of its settings' values."""
+
+    experiment: str
+    arm: str
+    role: str
+    values: dict[str, list[Any]]
+    origins: dict[str, str]  # for each setting, the place that gave its values
 
 
 def distinct(cells: Iterable[Cell]) -> list[Run]:
@@ -101,68 +115,135 @@ class Profile:
     def __init__(self, name: str, overrides: Mapping[str, Any] | None = None) -> None:
         self.path = find(name)
         self.name, self.overrides = self.path.stem, dict(overrides or {})
-        if "method" in self.overrides:
-            raise SMCError("method cannot be set for a whole profile, whose experiments compare methods")
         content = yaml_files.read(self.path)
         with _within(self.path):
             if not isinstance(content, dict):
                 raise SMCError("it is empty, or is not a mapping with an `experiments` key")
             for key in content.keys() - _File.model_fields.keys():
                 raise unknown("key", key, _File.model_fields)
-            self._file = _File(**content)
-            self._arms = yaml_files.read(resource("params", "shared", "arms.yaml")) | self._file.arms
-            for settings in (self._file.defaults, *self._file.datasets.values(), *self._arms.values()):
+            self._file = file = _File(**content)
+            self.arms = yaml_files.read(resource("params", "shared", "arms.yaml")) | file.arms
+            for settings in (self.overrides, file.defaults, *file.datasets.values(), *self.arms.values()):
                 for key in settings.keys() - {"epoch_factor"}:
                     check_key(key)
-            self.cells = self._cells()
-            for contrast in self._file.primary:
-                known = {cell.arm for cell in self.cells if cell.experiment == contrast.experiment}
-                if not {contrast.a, contrast.b} <= known:
+            for experiment in set(file.optional) - file.experiments.keys():
+                raise unknown("optional experiment", experiment, file.experiments)
+            arms = {(grid.experiment, grid.arm) for grid in self.grids(file.experiments)}
+            for contrast in file.primary:
+                if not {(contrast.experiment, contrast.a), (contrast.experiment, contrast.b)} <= arms:
                     raise SMCError(f"primary: {contrast.experiment} lacks the arm {contrast.a} or {contrast.b}")
-        self.summary, self.primary = self._file.summary, self._file.primary
+        self.summary, self.primary, self.experiments = file.summary, file.primary, list(file.experiments)
+        self.required = [experiment for experiment in file.experiments if experiment not in file.optional]
 
-    def _cells(self) -> list[Cell]:
-        grids = []
-        for experiment, blocks in self._file.experiments.items():
-            with _within(experiment):
-                for block in blocks if isinstance(blocks, list) else [blocks]:
-                    grids += [(experiment, *grid) for grid in self._grids(dict(block))]
-                    if sum(math.prod(map(len, axes.values())) for *_, axes in grids) > MAX_RUNS:
-                        raise SMCError(f"the plan passes the limit of {MAX_RUNS:,} runs")
-        places, configs = [], []
-        for experiment, arm, role, axes in grids:
-            with _within(experiment):
-                for values in itertools.product(*axes.values()):
-                    places.append((experiment, arm, role))
-                    configs.append(_config(dict(zip(axes, values, strict=True))))
-        cells = [Cell(*place, run) for place, run in zip(places, identify(configs), strict=True)]
+    @cached_property
+    def cells(self) -> list[Cell]:
+        """The cells of every experiment that is not optional."""
+        return self.select(self.required)
+
+    def select(self, experiments: Collection[str], changes: Mapping[str, Any] | None = None) -> list[Cell]:
+        """The cells of these experiments. `changes` replaces their settings, sweeps or `arms`."""
+        with _within(self.path):
+            planned = [(grid, config) for grid in self.grids(experiments, changes) for config in _configs(grid)]
+            readers = defaultdict(list)
+            for grid, config in planned:
+                for key, origin in grid.origins.items():
+                    readers[origin, key].append(config)
+            # A setting may be meant for an experiment that was not selected, or for an arm that `changes` replaced.
+            checked = ["arms."] if changes else ["arms.", "experiments."]
+            if not changes and set(experiments) >= set(self.required):
+                checked += ["defaults", "datasets."]
+            for (origin, key), configs in readers.items():
+                if origin.startswith(tuple(checked)):
+                    with _within(origin):
+                        check_read({key} - {"epoch_factor"}, configs)
+        runs = identify(config for _, config in planned)
+        cells = [Cell(*grid[:3], run) for (grid, _), run in zip(planned, runs, strict=True)]
         return list({(cell.experiment, cell.arm, cell.run.id): cell for cell in cells}.values())
 
-    def _grids(self, block: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, list[Any]]]]:
-        """Each arm of a block, with the values that each of its settings takes."""
-        sweep, arms = block.pop("sweep", {}), block.pop("arms", None)
-        if not arms or not isinstance(sweep, dict):
+    def check_effect(self, cells: list[Cell], changes: Mapping[str, Any] | None = None) -> None:
+        """Raise unless every override, and every change, is read by a run of one of these cells."""
+        grids = self.grids({cell.experiment for cell in cells}, changes)
+        given = dict.fromkeys(self.overrides, "overrides") | dict.fromkeys(changes or (), "changes")
+        for key in sorted(given.keys() - {"arms"}):
+            # A change of data is made to the block itself, so that the profile's `datasets` apply to it.
+            reached = {grid[:2] for grid in grids if grid.origins.get(key) == given[key] or key == "data"}
+            if not reached:
+                hint = f"; in a notebook, study.results(NAME, {key}=...) replaces that" * (given[key] == "overrides")
+                raise SMCError(f"{key} would have no effect: each selected experiment or arm sets its own{hint}")
+            check_read({key} - {"epoch_factor"}, [cell.run.config for cell in cells if cell[:2] in reached])
+
+    def applied(self, experiments: Collection[str]) -> dict[str, Any]:
+        """The overrides that reach these experiments, where no sweep or arm sets the same setting."""
+        origins = {item for grid in self.grids(experiments) for item in grid.origins.items()}
+        return {key: value for key, value in self.overrides.items() if (key, "overrides") in origins}
+
+    def grids(self, experiments: Collection[str], changes: Mapping[str, Any] | None = None) -> list[Grid]:
+        if "method" in self.overrides or "method" in (changes or ()):
+            raise SMCError("method cannot be set for a whole experiment, whose arms compare methods")
+        grids: list[Grid] = []
+        for experiment, blocks in self._file.experiments.items():
+            if experiment in experiments:
+                with _within(experiment):
+                    for number, block in enumerate(blocks if isinstance(blocks, list) else [blocks], start=1):
+                        grids += self._block(experiment, number, dict(block), dict(changes or {}))
+        if sum(math.prod(map(len, grid.values.values())) for grid in grids) > MAX_RUNS:
+            raise SMCError(f"the plan passes the limit of {MAX_RUNS:,} runs")
+        return grids
+
+    def _block(self, experiment: str, number: int, block: dict[str, Any], changes: dict[str, Any]) -> Iterator[Grid]:
+        sweep, listed = block.pop("sweep", {}), changes.pop("arms", block.pop("arms", None))
+        if not listed or not isinstance(sweep, dict):
             raise SMCError("it needs `arms`, a list of the variants to compare; and `sweep`, if given, is a mapping")
-        role = block.pop("data", self._file.defaults.get("data", "fashion-sample"))
-        if not isinstance(role, str):
+        role = changes.pop("data", block.pop("data", self._file.defaults.get("data", "fashion-sample")))
+        if not isinstance(role, str | Path):
             raise SMCError("data takes one name; for several, make the experiment a list of blocks")
-        role = match(role, self._file.datasets) or role
-        base = self._file.defaults | {"data": role} | self._file.datasets.get(role, {}) | block | self.overrides | sweep
-        for name in arms if isinstance(arms, list) else [arms]:
-            arm = match(name, self._arms) if isinstance(name, str) else None
-            if arm is None:
-                raise unknown("arm", name if isinstance(name, str) else "[...]", self._arms)
-            axes = {
-                key: value if isinstance(value, list) else [value] for key, value in (base | self._arms[arm]).items()
-            }
-            for key, values in axes.items():
-                if not values or any(isinstance(value, list | dict) and key != "options" for value in values):
-                    raise SMCError(f"{key} takes one value, or a list of at least one")
-            yield arm, role, axes
+        role = match(str(role), self._file.datasets) or str(role)
+        dataset, overrides = self._file.datasets.get(role, {}), dict(self.overrides)
+        if role == "imagenet" and "model" in dataset:  # a network for CIFAR would take weeks on ImageNet
+            overrides.pop("model", None)
+        arms = self._named(listed)
+        for key in block | sweep:
+            if not changes and all(key in own for own in arms.values()):
+                raise SMCError(f"{key} would have no effect: each of the arms sets its own")
+        for arm, own in arms.items():
+            layers = {
+                "defaults": self._file.defaults,
+                f"datasets.{role}": {"data": role} | dataset,
+                f"experiments.{experiment}, block {number}": block,
+                "overrides": overrides,
+                f"experiments.{experiment}, sweep {number}": sweep,
+                "changes": changes,
+                f"arms.{arm}": own,
+            }  # the later one wins
+            values = {key: _values(key, value) for layer in layers.values() for key, value in layer.items()}
+            origins = {key: origin for origin, layer in layers.items() for key in layer}
+            yield Grid(experiment, arm, role, values, origins)
+
+    def _named(self, listed: Any) -> dict[str, Any]:
+        """The settings of each listed arm, which is a known name or a mapping from new names to their settings."""
+        arms: dict[str, Any] = {}
+        for entry in listed if isinstance(listed, list | tuple) else [listed]:
+            if isinstance(entry, dict) and all(isinstance(own, dict) for own in entry.values()):
+                arms |= entry
+            elif isinstance(entry, str) and (name := match(entry, self.arms)):
+                arms[name] = self.arms[name]
+            else:
+                raise unknown("arm", entry if isinstance(entry, str) else "[...]", self.arms)
+        return arms
 
 
-def _config(settings: dict[str, Any]) -> RunConfig:
-    with _within("epoch_factor"):
-        factor = _FACTOR.validate_python(settings.pop("epoch_factor", 1))
-    config = RunConfig.taking(**settings)
-    return config.model_copy(update={"epochs": max(1, round(config.epochs * factor))})
+def _values(key: str, given: Any) -> list[Any]:
+    values = list(given) if isinstance(given, Iterable) and not isinstance(given, str | dict) else [given]
+    if not values or any(isinstance(value, list | dict) and key != "options" for value in values):
+        raise SMCError(f"{key} takes one value, or a list of at least one")
+    return values
+
+
+def _configs(grid: Grid) -> Iterator[RunConfig]:
+    with _within(grid.experiment):
+        for values in itertools.product(*grid.values.values()):
+            settings = dict(zip(grid.values, values, strict=True))
+            with _within("epoch_factor"):
+                factor = _FACTOR.validate_python(settings.pop("epoch_factor", 1))
+            config = RunConfig.taking(**settings)
+            yield config.model_copy(update={"epochs": max(1, round(config.epochs * factor))})

@@ -1,1 +1,1 @@
-"""From records to figures, tables and verdicts. Nothing here imports torch."""
+"""From records to figures, tables and verdicts."""

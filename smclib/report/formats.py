@@ -1,6 +1,7 @@
 """A table as CSV, Markdown and LaTeX. In each, text stays text."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ _LATEX = str.maketrans(
 
 
 def markdown(text: object) -> str:
-    """Entities, which every renderer reads alike. A bracket is harmless unless it could start a link or an image."""
+    """Write Markdown's special characters as entities. A bracket is special only where it could make a link."""
     return re.sub(r"[\\`*_<>|$&~\n\r]|\](?=[(\[:])", lambda found: f"&#{ord(found[0])};", str(text))
 
 
@@ -36,21 +37,20 @@ class Table(NamedTuple):
     numbers: pd.DataFrame  # for programs
     note: str
 
-    def _lines(self) -> list[list[str]]:
-        return [list(self.shown.columns), *self.shown.fillna("").astype(str).to_numpy().tolist()]
+    def _escaped(self, escape: Callable[[object], str]) -> pd.DataFrame:
+        return self.shown.fillna("").map(escape).rename(columns=escape)
 
     def to_markdown(self) -> str:
-        head, *body = ("| " + " | ".join(map(markdown, line)) + " |" for line in self._lines())
-        grid = [head, "|" + "---|" * len(self.shown.columns), *body, ""] if body else []
+        cells = self._escaped(markdown)
+        head, *body = ("| " + " | ".join(line) + " |" for line in [cells.columns, *cells.to_numpy()])
+        grid = [head, "|" + "---|" * len(cells.columns), *body, ""] if body else []
         return "\n".join([f"**{markdown(self.title)}**", "", *grid, markdown(self.note), ""])
 
     def to_latex(self) -> str:
-        head, *body = (" & ".join(map(latex, line)) + r" \\" for line in self._lines())
         return "\n".join([
             "% Needs the booktabs and graphicx packages.",
             r"\begin{table}", r"\centering", rf"\caption{{{latex(self.title)}. {latex(self.note)}}}",
-            rf"\resizebox{{\linewidth}}{{!}}{{\begin{{tabular}}{{{'l' * max(1, len(self.shown.columns))}}}",
-            r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}}", r"\end{table}", "",
+            r"\resizebox{\linewidth}{!}{%", self._escaped(latex).to_latex(index=False) + "}", r"\end{table}", "",
         ])  # fmt: skip
 
     def to_csv(self) -> str:

@@ -1,86 +1,83 @@
-"""Ways to draw a set of runs on one pair of axes. Each shows the seeds, and marks runs that are absent."""
+"""What several figures draw on one pair of axes. Runs that are absent are marked where they would be."""
 
-from collections.abc import Callable
-from typing import Any
+import itertools
 
-import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.colors import same_color
 from matplotlib.ticker import MaxNLocator
 
-from smclib.report import frames
-from smclib.report.style import COLOURS, absence, look, mark_absence
-
-CURVES = {
-    "test_accuracy": "Test accuracy (%)",
-    "val_accuracy": "Validation accuracy (%)",
-    "test_loss": "Test loss",
-    "corrupted_fitted": "Wrong labels fitted (%)",
-}
+from smclib.report import frames, style
+from smclib.report.figures import name_axes
 
 
-def bars(ax: Axes, runs: pd.DataFrame, by: str, metric: str, label: Callable[[Any], str] = str) -> None:
-    """The paper's kind of chart: a group of bars for each value of `by`, with SMC hatched."""
-    values, arms = sorted(runs[by].unique()), list(runs.arm.unique())
-    width = 0.8 / max(1, len(arms))
-    for place, value in enumerate(values):
-        for slot, arm in enumerate(arms):
-            cell, x = runs[(runs[by] == value) & (runs.arm == arm)], place + (slot - (len(arms) - 1) / 2) * width
-            mark_absence(ax, cell, x)
+def _absence(runs: pd.DataFrame) -> str:
+    if diverged := (runs.status == "diverged").sum():
+        return f"{diverged} diverged"
+    return "no record" if len(runs) and (runs.status == "missing").all() else ""
+
+
+def mark_absent(ax: Axes, runs: pd.DataFrame, x: float) -> None:
+    if words := _absence(runs):
+        colour = "#777777" if words == "no record" else "#CC3311"
+        ax.text(x, 0.02, words, transform=ax.get_xaxis_transform(), rotation=90, ha="center", size=6.5, color=colour)
+
+
+def label_bars(ax: Axes, runs: pd.DataFrame, x: str, metric: str) -> None:
+    """Finish a seaborn bar plot as the paper's are: all but the first variant hatched, and each bar with its value."""
+    values, colours = sorted(runs[x].unique()), style.palette(runs.variant.cat.categories)
+    hatches = itertools.chain([""], itertools.cycle(["///", "...", "xxx", "\\\\\\"]))
+    for slot, (variant, hatch) in enumerate(zip(colours, hatches, strict=False)):
+        for bar in ax.patches:
+            if same_color(bar.get_facecolor(), colours[variant]):
+                bar.set(hatch=hatch, edgecolor="white")
+        for place, value in enumerate(values):
+            cell = runs[(runs[x] == value) & (runs.variant == variant)]
+            centre = place + 0.8 * ((slot + 0.5) / len(colours) - 0.5)
+            mark_absent(ax, cell, centre)
             if len(scores := cell[metric].dropna()):
-                hatch = "///" if "SMC" in arm else None
-                ax.bar(x, scores.mean(), width, color=look(arm)["color"], edgecolor="white", hatch=hatch, label=arm)
-                ax.annotate(f"{scores.mean():.1f}", (x, scores.max()), (0, 3), textcoords="offset points",
-                            ha="center", fontsize=6.5)  # fmt: skip
-                if len(scores) > 1:
-                    ax.plot([x] * len(scores), scores, "o", color="black", markersize=2)
-    ax.set_xticks(range(len(values)), [label(value) for value in values])
-    ax.set_xlim(-0.55, max(len(values), 1) - 0.45)
+                top = centre, scores.max()
+                ax.annotate(f"{scores.mean():.1f}", top, (0, 3), textcoords="offset points", ha="center", size=6.5)
+    ax.set_xticks(range(len(values)), [f"{100 * v:g}%" if x == "label_noise" else frames.text(v) for v in values])
+    ax.set(xlim=(-0.55, len(values) - 0.45), xlabel=x, ylabel=metric)
     ax.margins(y=0.1)
 
 
+def label_rows(ax: Axes, runs: pd.DataFrame) -> None:
+    """Finish a plot that has a row for each variant."""
+    variants = runs.variant.cat.categories
+    for row, variant in enumerate(variants):
+        words = _absence(runs[runs.variant == variant])
+        ax.text(0.99, row, words, transform=ax.get_yaxis_transform(), ha="right", va="center", size=6.5)
+    ax.set_yticks(range(len(variants)), variants)
+    ax.set_ylim(len(variants) - 0.4, -0.6)
+    ax.grid(axis="x", alpha=0.5)
+
+
+def _with_variants(runs: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, str]]:
+    if "variant" not in runs:
+        runs = runs.assign(variant=frames.variants(runs))
+    return runs, style.palette(runs.variant.cat.categories)
+
+
 def curves(ax: Axes, runs: pd.DataFrame, measure: str) -> None:
-    """Each arm's mean over the epochs, in a band from its lowest seed to its highest."""
-    history = frames.curves(runs)
-    if measure in history:
-        for arm, part in history.groupby("arm", sort=False):
-            spread = part.astype({measure: float}).groupby("epoch")[measure].agg(["mean", "min", "max"])
-            ax.plot(spread["mean"], **look(arm, marker=None), label=arm, linewidth=1.3)
-            ax.fill_between(spread.index, spread["min"], spread["max"], color=look(arm)["color"], alpha=0.15, lw=0)
-    ax.set(xlabel="Epoch", ylabel=CURVES[measure])
+    """Each variant's mean over the epochs, in a band from its lowest seed to its highest."""
+    runs, colours = _with_variants(runs)
+    if len(history := frames.histories(runs)):
+        look = {"hue": "variant", "style": "variant", "palette": colours, "errorbar": ("pi", 100)}
+        sns.lineplot(history, x="epoch", y=measure, **look, ax=ax)
+    ax.set(xlabel="epoch", ylabel=measure)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-
-
-def sweep(ax: Axes, runs: pd.DataFrame, setting: str, metric: str = "test_accuracy") -> None:
-    """The metric against a setting: a line through the means, and a dot for each seed."""
-    for (arm, model), part in runs.groupby(["arm", "model"], sort=False):
-        style = look(arm)
-        if rank := list(runs.model.unique()).index(model):
-            style |= {"marker": "os^vPD"[rank % 6 - 1], "markerfacecolor": "white", "linestyle": "--"}
-        if part[metric].notna().any():
-            name = f"{arm}, {frames.model_label(model)}"
-            ax.plot(part.groupby(setting)[metric].mean(), **style, label=name, markersize=5)
-            ax.plot(part[setting], part[metric], ".", color=style["color"], alpha=0.5, markersize=4)
-    for value, part in runs.groupby(setting):
-        mark_absence(ax, part, value)
-    if len(runs):
-        values = np.sort(runs[setting].unique())
-        pad = 0.06 * (np.ptp(values) or 1)
-        ax.set(xlim=(values[0] - pad, values[-1] + pad))
-    ax.set(ylabel=frames.METRICS[metric])
+    name_axes(ax)
 
 
 def seeds(ax: Axes, runs: pd.DataFrame, metric: str) -> None:
-    """A row for each arm: a dot for each seed, and a bar at their mean."""
-    arms = list(runs.arm.unique())
-    for row, arm in enumerate(arms):
-        part = runs[runs.arm == arm]
-        if len(scores := part[metric].dropna()):
-            style = look(arm, linestyle="none")
-            ax.plot(scores, row + np.linspace(-0.15, 0.15, len(scores)) * (len(scores) > 1), **style, alpha=0.75)
-            ax.plot([scores.mean()] * 2, [row - 0.35, row + 0.35], color=COLOURS["Vanilla (equal compute)"])
-        ax.text(0.99, row, absence(part), transform=ax.get_yaxis_transform(), ha="right", va="center", fontsize=6.5)
-    ax.set_yticks(range(len(arms)), arms)
-    ax.set(ylim=(max(len(arms), 1) - 0.4, -0.6), xlabel=frames.METRICS[metric].replace(", ", ",\n"))
-    ax.xaxis.set_major_locator(MaxNLocator(5))
-    ax.grid(axis="x", alpha=0.5)
+    """A row for each variant: a dot for each seed, and a bar at their mean."""
+    runs, colours = _with_variants(runs)
+    if runs[metric].notna().any():
+        place = {"data": runs, "x": metric, "y": "variant", "ax": ax}
+        sns.stripplot(**place, hue="variant", palette=colours, jitter=False, alpha=0.7, legend=False)
+        sns.pointplot(**place, color="black", errorbar=None, linestyle="none", marker="|", markersize=14, mew=1.2)
+    label_rows(ax, runs)
+    name_axes(ax)

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+import scipy.stats
 
 from smclib.store import Record
 
 LEVEL = 0.05
-RESAMPLES = 2000
+RESAMPLES = 4000
 
 
 class Estimate(NamedTuple):
-    """A mean paired difference, with its 95% t interval and two-sided p. One seed gives no interval."""
+    """A mean paired difference, with its 95% interval and two-sided p. One seed gives no interval."""
 
     n: int
     mean: float = math.nan
@@ -23,32 +23,17 @@ class Estimate(NamedTuple):
     high: float = math.nan
     p: float = 1.0
 
-    def text(self, decimals: int = 2) -> str:
-        if not self.n:
-            return ""
-        mean = _signed(self.mean, decimals)
-        return mean if math.isnan(self.low) else f"{mean} {interval(self.low, self.high, decimals)}"
-
-
-def _signed(value: float, decimals: int) -> str:
-    return f"{value:+.{decimals}f}".replace("-", "−")
-
-
-def interval(low: float, high: float, decimals: int = 2) -> str:
-    return f"[{_signed(low, decimals)}, {_signed(high, decimals)}]"
-
 
 def paired(differences: Sequence[float] | np.ndarray) -> Estimate:
+    """The t interval of the differences, one for each seed."""
     n = len(differences)
     if not n:
         return Estimate(0)
-    mean = float(np.mean(differences))
-    error = float(np.std(differences, ddof=1)) / math.sqrt(n) if n > 1 else 0
     # Accuracies come in steps of one test image, so a few seeds can tie exactly. That is luck, not certainty.
-    if error < 1e-9:
-        return Estimate(n, mean)
-    half = float(stdtrit(n - 1, 1 - LEVEL / 2)) * error
-    return Estimate(n, mean, mean - half, mean + half, float(2 * stdtr(n - 1, -abs(mean) / error)))
+    if np.ptp(differences) < 1e-9:
+        return Estimate(n, float(np.mean(differences)))
+    test = scipy.stats.ttest_1samp(differences, 0)
+    return Estimate(n, *map(float, (np.mean(differences), *test.confidence_interval(1 - LEVEL), test.pvalue)))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -65,12 +50,12 @@ def correct(record: Record, selected: bool = False) -> np.ndarray:
     return np.unpackbits(np.frombuffer(bits, np.uint8), count=record["test_size"])
 
 
-def resampled(differences: np.ndarray) -> tuple[float, float]:
-    """A 95% percentile interval for the mean of a (seeds, test images) table, resampling both."""
-    random, (seeds, images) = np.random.default_rng(0), differences.shape
-    means = np.empty(RESAMPLES)
-    for i in range(RESAMPLES):
-        by_seed = differences @ np.bincount(random.integers(images, size=images), minlength=images) / images
-        means[i] = by_seed[random.integers(seeds, size=seeds)].mean()
+def resampled(differences: np.ndarray, images: int) -> tuple[float, float]:
+    """A 95% percentile interval for the mean of a (seeds, test images) table, drawing seeds and `images` images."""
+    random, seeds = np.random.default_rng(0), len(differences)
+    # Many images have the same column, so it is far quicker to draw how often each distinct column comes up.
+    columns, counts = np.unique(differences, axis=1, return_counts=True)
+    by_seed = random.multinomial(images, counts / counts.sum(), RESAMPLES) @ columns.T / images
+    means = np.take_along_axis(by_seed, random.integers(seeds, size=(RESAMPLES, seeds)), axis=1).mean(axis=1)
     low, high = np.quantile(means, [LEVEL / 2, 1 - LEVEL / 2])
     return float(low), float(high)

@@ -1,75 +1,99 @@
-"""Tables of results: a row for each arm, with its n, its spread and its rule."""
+"""Tables of results: a row for each group of seeds, with its n, its spread and its verdict."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import pandas as pd
 
-from smclib.report import contrasts, paper
+from smclib.files import resource
+from smclib.plans import yaml_files
+from smclib.report import contrasts, frames
 from smclib.report.formats import Table
-from smclib.report.frames import METRICS, model_label, noise_label, scale
+from smclib.report.frames import METRICS, TASK
 
 Row = dict[str, Any]
+_HEADINGS = {"data": "Data", "model": "Model", "label_noise": "Labels"}
 
 
-def _summary(runs: pd.DataFrame, metrics: Sequence[str]) -> tuple[Row, Row]:
+@cache
+def reported(data: str, arm: str) -> pd.DataFrame:
+    """The paper's own accuracy for each of its six models. It is empty if the paper gives none."""
+    content = yaml_files.read(resource("params", "shared", "reported.yaml"))
+    rows = content.get(data, {}).get(arm)
+    return pd.DataFrame(rows, content["models"] if rows else [], ["mean", "sd"]).astype(float)
+
+
+def _papers(run: pd.Series) -> tuple[str, Row]:
+    numbers = reported(run.role, run.arm)
+    if numbers.empty or run.label_noise:
+        return "–", {}
+    if run.model in numbers.index:
+        mean, sd = numbers.loc[run.model]
+        return f"{mean:.2f} ± {sd:.2f}", {"paper_accuracy": mean, "paper_accuracy_sd": sd}
+    mean = numbers["mean"].mean()
+    return f"{mean:.2f} (mean of its 6 models)", {"paper_accuracy_mean_of_models": mean}
+
+
+def _summary(runs: pd.DataFrame, keys: list[str], metrics: Sequence[str], with_paper: bool) -> tuple[Row, Row]:
+    """A group of seeds as text, and as numbers."""
+    run = runs.iloc[0]
     counts = {status: int((runs.status == status).sum()) for status in ("finished", "diverged", "missing")}
-    n = str(counts["finished"]) + "".join(f" ({counts[key]} {key})" for key in ("diverged", "missing") if counts[key])
-    shown: Row = {"Epochs": "/".join(map(str, runs.epochs.unique())), "n": n}
-    numbers: Row = {"epochs": runs.epochs.max(), **counts}
+    shown, numbers = {"Method": run.arm}, {"method": run.arm, "model": run.model, "label_noise": run.label_noise}
+    for key in keys:
+        words = frames.label(key, run[key]).removeprefix(f"{key} ").replace("not set", "–")
+        heading = "parts" if key == "method" else key  # the arm's name already has that heading
+        shown[_HEADINGS.get(key, heading)], numbers[heading] = words, words if key == "data" else run[key]
+    absent = "".join(f" ({counts[key]} {key})" for key in ("diverged", "missing") if counts[key])
+    shown |= {"Epochs": run.epochs, "n": f"{counts['finished']}{absent}"}
+    numbers |= {"epochs": run.epochs, **counts}
     for metric in metrics:
         values, decimals = runs[metric].dropna(), {"test_loss": 3, "lowest_loss": 3, "selected_epoch": 0}.get(metric, 2)
         spread = f" ± {values.std():.{decimals}f}" if len(values) > 1 else ""
-        absent = "–" if counts["finished"] else "diverged" if counts["diverged"] else "no record"
-        shown[METRICS[metric]] = f"{values.mean():.{decimals}f}{spread}" if len(values) else absent
+        nothing = "–" if counts["finished"] else "diverged" if counts["diverged"] else "no record"
+        shown[METRICS[metric]] = f"{values.mean():.{decimals}f}{spread}" if len(values) else nothing
         numbers |= {metric: values.mean(), f"{metric}_sd": values.std()}
+    if with_paper:
+        shown["The paper's (%)"], papers = _papers(run)
+        numbers |= papers
     return shown, numbers
-
-
-def _papers(role: str, arm: str, model: str) -> tuple[Row, Row]:
-    reported = paper.reported(role, arm)
-    if reported is None:
-        return {"The paper's (%)": "–"}, {}
-    if model in reported.index:
-        mean, sd = reported.loc[model]
-        return {"The paper's (%)": f"{mean:.2f} ± {sd:.2f}"}, {"paper_accuracy": mean, "paper_accuracy_sd": sd}
-    mean = reported["mean"].mean()
-    return {"The paper's (%)": f"{mean:.2f} (mean of its 6 models)"}, {"paper_accuracy_mean_of_models": mean}
 
 
 def arms(
     frame: pd.DataFrame,
     title: str,
     metrics: Sequence[str] = ("test_accuracy", "best_accuracy"),
-    against: str | dict[str, str] = "Vanilla",
+    against: str | dict[str, str] | None = "Vanilla",
     with_paper: bool = False,
 ) -> Table:
     """Each arm's metrics, and its paired gain in the first of them. `against` may give each arm its own baseline."""
-    shown, numbers = [], []
-    metrics = [
-        m for m in metrics if not m.startswith("selected") or frame.reindex(columns=["val_fraction"]).any(axis=None)
-    ]
+    metrics = [metric for metric in metrics if metric == metrics[0] or frame[metric].notna().any()]
+    # A setting with one value, which some tasks just do not read, tells no two rows apart.
+    keys = [key for key in frames.varying(frame) if frame[key].nunique() > 1 or key in frames.varying(frame, TASK)]
+    keys = [key for key in keys if key != "epochs"]
+    if frame.label_noise.any() and "label_noise" not in keys:
+        keys.append("label_noise")
     gain = f"Difference from {against if isinstance(against, str) else 'its baseline'} [95% interval]"
-    for (role, model, noise), group in frame.groupby(["role", "model", "label_noise"], sort=False):
-        for arm, runs in group.groupby("arm", sort=False):
-            baseline = against if isinstance(against, str) else against.get(arm, arm)
-            difference = contrasts.between(group, arm, baseline, metrics[0])
-            parts: list[tuple[Row, Row]] = [
-                ({"Model": model_label(model)} if frame.model.nunique() > 1 else {}, {"model": model}),
-                ({"Labels": noise_label(noise)} if frame.label_noise.any() else {}, {"label_noise": noise}),
-                ({"Method": arm}, {"method": arm}),
-                _summary(runs, metrics),
-                ({gain: "–"}, {}),
-                _papers(role, arm, model) if with_paper else ({}, {}),
-            ]
-            if arm != baseline and difference.estimate.n:
-                estimate = {f"difference_{key}": value for key, value in difference.estimate._asdict().items()}
-                parts[4] = {gain: difference.text()}, {"baseline": baseline, **estimate}
-            shown.append({key: value for part, _ in parts for key, value in part.items()})
-            numbers.append({key: value for _, part in parts for key, value in part.items()})
-    note = (
-        f"{scale(frame)} Mean ± standard deviation over n seeds. Differences are paired by seed, in the first measure."
-    )
+    rows = []
+    for _, task in frame.groupby(list(TASK), sort=False):
+        for arm, runs in task.groupby("arm", sort=False):
+            baseline = against.get(arm) if isinstance(against, dict) else against
+            rivals = task[(task.arm == baseline) & (task.arm != arm)]
+            paired = list(contrasts.pairs(runs, rivals))
+            for group in frames.repeats(runs):
+                shown, numbers = _summary(group, keys, metrics, with_paper)
+                matches = [theirs for ours, theirs in paired if ours.id.iloc[0] == group.id.iloc[0]]
+                if against is not None:
+                    shown |= {gain: "–", "Verdict": "–"}
+                if len(matches) == 1:  # a baseline that is swept alone offers no one row to subtract
+                    difference = contrasts.difference(group, matches[0], metrics[0])
+                    shown |= {gain: difference.text(), "Verdict": difference.verdict()}
+                    numbers |= {f"difference_{key}": value for key, value in difference.estimate._asdict().items()}
+                    numbers |= {"baseline": baseline, "verdict": difference.verdict()}
+                rows.append((shown, numbers))
+    note = f"{frames.scale(frame)} Mean ± standard deviation over n seeds."
+    if against is not None:
+        note += " Differences are paired by seed, in the first measure."
     if with_paper:
-        note += " The last column is the paper's, from its own data, models and 200-epoch protocol."
-    return Table(title, pd.DataFrame(shown), pd.DataFrame(numbers), note)
+        note += " The paper's column is from its own data, models and 200-epoch protocol."
+    return Table(title, pd.DataFrame(row for row, _ in rows), pd.DataFrame(row for _, row in rows), note)

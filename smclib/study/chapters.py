@@ -1,9 +1,8 @@
-"""The notebooks: what each one reads and draws, and running them with papermill."""
+"""The notebooks: what each one needs and draws, and running them with papermill."""
 
 import json
 import logging
 import os
-import re
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
@@ -11,32 +10,36 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
+
 from smclib.errors import SMCError, say
 from smclib.files import resource
+from smclib.plans import yaml_files
 
 MAX_KERNELS = 4
+HEADLESS = "SMC_HEADLESS"  # set in the environment of the kernels that `execute` starts
 
 
 class Chapter(NamedTuple):
     path: Path
-    experiments: list[str]  # the names in its study.results(...) calls
-    outputs: list[str]  # and in its study.show(...) calls
-    reads_all: bool  # whether it calls study.results() with no name
+    outputs: dict[str, list[str]]  # each figure or table that it shows, and the experiments behind it
+
+    @property
+    def heading(self) -> str:
+        """The first line of the notebook."""
+        return "".join(json.loads(self.path.read_bytes())["cells"][0]["source"]).partition("\n")[0].lstrip("# ")
 
 
 def chapters() -> list[Chapter]:
-    """The notebooks that draw something for a profile, in order."""
-    found = []
-    for path in sorted(resource("notebooks").glob("*.ipynb")):
-        try:
-            cells = json.loads(path.read_bytes())["cells"]
-        except (ValueError, KeyError):
-            raise SMCError(f"{path} is not a valid notebook") from None
-        code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
-        experiments = re.findall(r"\w+", " ".join(re.findall(r"study\.results\(([^)]*)\)", code)))
-        if outputs := re.findall(r"""study\.show\(\s*["'](\w+)""", code):
-            found.append(Chapter(path, experiments, outputs, "study.results()" in code))
-    return found
+    """The notebooks that draw something for a profile, as params/shared/chapters.yaml declares them."""
+    path = resource("params", "shared", "chapters.yaml")
+    if not path.exists():
+        raise SMCError(f"{path} is missing. Move notebooks/ and params/ aside, and run `smc init` for new copies")
+    try:
+        declared = TypeAdapter(dict[str, dict[str, list[str]]]).validate_python(yaml_files.read(path))
+    except ValidationError:
+        raise SMCError(f"{path}: write each notebook as NAME: {{OUTPUT: [EXPERIMENT, ...]}}") from None
+    return [Chapter(resource("notebooks", f"{name}.ipynb"), outputs) for name, outputs in declared.items()]
 
 
 def execute(paths: Sequence[Path], folder: Path, parameters: dict[str, Any]) -> None:
@@ -55,6 +58,8 @@ def execute(paths: Sequence[Path], folder: Path, parameters: dict[str, Any]) -> 
                 # cannot be taken by another kernel that is starting, or reached by another user.
                 options |= {"transport": "ipc", "ip": f"{sockets}/{paths.index(path)}"} if os.name == "posix" else {}
                 super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+                assert self.kernel_spec is not None
+                self.kernel_spec.env[HEADLESS] = "1"
                 kernels.append(self)
 
             async def _async_interrupt_kernel(self) -> None:

@@ -1,49 +1,85 @@
 """`smc reproduce`: train a profile's runs, run its notebooks, and write its report."""
 
+import re
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from smclib.errors import OutOfTime, say, unknown
-from smclib.files import check_writable
-from smclib.plans.profile import Profile, distinct
+from smclib.errors import OutOfTime, SMCError, say, unknown
+from smclib.files import check_writable, write_text
+from smclib.plans.profile import Cell, Profile, distinct
+from smclib.recipe import model_name
+from smclib.registry import match
 from smclib.store import Store
-from smclib.study.chapters import Chapter, chapters, execute
+from smclib.study import folders
+from smclib.study.chapters import chapters, execute
 from smclib.study.launch import launch
 
 DRAWING_SECONDS = 90  # enough to run every notebook on a slow machine
+PAPER = "Self-discipline on multiple channels"
+OPENING = ("conclusion", "primary", "verdicts")  # the report gives its answer first
+LIST = ".outputs"  # the files that were drawn into a folder, so that a later run removes those and no others
 
 
-def _select(profile: Profile, only: Sequence[str]) -> tuple[list[Chapter], set[str]]:
-    """The notebooks to run, and the experiments to train for them."""
-    planned, every = {cell.experiment for cell in profile.cells}, chapters()
-    if not only:
-        readers = [each for each in every if planned.intersection(each.experiments)]
-        general = [each for each in every if each.reads_all or not each.experiments]  # the method, and the verdicts
-        return [each for each in every if each in readers or (readers and each in general)], planned
-    selected = []
-    experiments: set[str] = set()
-    for name in only:
-        chapter = next((each for each in every if name in each.outputs), None)
-        if chapter is None:
-            raise unknown("figure or table", name, [output for each in every for output in each.outputs])
-        selected.append(chapter)
-        own = [experiment for experiment in chapter.experiments if experiment.startswith(name.split("_")[0])]
-        experiments.update(own or (planned if chapter.reads_all else chapter.experiments))
-    return [each for each in every if each in selected], experiments
+class Selection(NamedTuple):
+    outputs: list[str]  # the figures and tables to draw
+    cells: list[Cell]  # the runs to train for them
+
+
+def _file_name(experiment: str) -> str:
+    return re.sub(r'[\\/:*?"<>|\x00-\x1f]|^\.', "_", experiment)
+
+
+def _drawable(profile: Profile) -> dict[str, list[str]]:
+    """Each figure or table that the profile can give, and its experiments behind it."""
+    declared = {name: needs for chapter in chapters() for name, needs in chapter.outputs.items()}
+    primary = [contrast.experiment for contrast in profile.primary]
+    outputs = {}
+    for name, needs in declared.items():
+        if found := [each for each in profile.experiments if each in needs or (each in primary and "primary" in needs)]:
+            outputs[name] = found
+    if outputs:  # a profile that has something for the notebooks also gets the figures that need no runs
+        outputs |= {name: [] for name, needs in declared.items() if not needs}
+    for experiment in profile.experiments:
+        if not any(experiment in needs for needs in declared.values()):  # no notebook reads it, so it gets a table
+            if (name := _file_name(experiment)) in declared | outputs:
+                raise SMCError(f"the experiment {experiment!r} has the name of another figure or table; rename it")
+            outputs[name] = [experiment]
+    return outputs
+
+
+def select(profile: Profile, only: Sequence[str] = (), models: Sequence[str] = ()) -> Selection:
+    """`only` names figures, tables or experiments, and `models` keeps just those models' runs."""
+    drawable = _drawable(profile)
+    outputs, experiments = ([], []) if only else (list(drawable), profile.required)
+    for typed in only:
+        if name := match(typed, drawable):  # figure4 brings figure4_curves with it
+            named = [each for each in drawable if each == name or each.startswith(f"{name}_")]
+            experiments = experiments + [experiment for each in named for experiment in drawable[each]]
+        elif name := match(typed, profile.experiments):
+            named = [next(each for each in drawable if name in drawable[each])]
+            experiments = [*experiments, name]
+        else:
+            raise unknown("figure, table or experiment", typed, dict.fromkeys([*drawable, *profile.experiments]))
+        outputs += named
+    cells = profile.select(experiments)
+    if models:
+        wanted, planned = set(map(model_name, models)), dict.fromkeys(cell.run.config.model for cell in cells)
+        for model in wanted - planned.keys():
+            raise SMCError(f"--model {model}: no selected run has it; they have {', '.join(planned) or 'none'}")
+        cells = [cell for cell in cells if cell.run.config.model in wanted]
+    profile.check_effect(cells)
+    return Selection(outputs, cells)
 
 
 def reproduce(
-    profile: Profile, store: Store, out: Path, only: Sequence[str], train: bool, draw: bool, **how: Any
+    profile: Profile, store: Store, out: Path, selection: Selection, train: bool, draw: bool, **how: Any
 ) -> Path | None:
     """Returns the report's path, if one is drawn. `how` is as for `launch`."""
-    only = tuple(name.lower().replace(" ", "") for name in only)
-    selected, experiments = _select(profile, only)
-    cells = [cell for cell in profile.cells if cell.experiment in experiments]
-    runs = distinct(cells)
+    runs = distinct(selection.cells)
     check_writable(out)
     outcomes = launch(runs, store, wait=draw, **how) if train else Counter()
     if not draw:
@@ -53,24 +89,59 @@ def reproduce(
     records = [record for run in runs if (record := store.get(run))]
     if not train:
         say(f"Reused {len(records)} runs and trained 0; {len(runs) - len(records)} have no record, and are marked so.")
-
-    # Outputs gather apart, so the report holds nothing stale, and --only leaves every other file as it was.
-    with tempfile.TemporaryDirectory(dir=out, prefix=".drawing-") as folder:
-        settings = {"profile": str(profile.path), "overrides": profile.overrides, "runs": str(store.folder)}
-        execute([each.path for each in selected], out / "notebooks", settings | {"out": folder, "train": False})
-        names = [name for each in selected for name in each.outputs if not only or name.startswith(only)]
-        # An experiment of the user's own, which no notebook reads, still gets its table.
-        read = {experiment for each in selected for experiment in each.experiments}
-        for experiment in sorted(experiments - read) if not only else ():
-            from smclib.report import frames, tables
-
-            frame = frames.results(profile.name, [cell for cell in cells if cell.experiment == experiment], store)
-            tables.arms(frame, experiment, against=frame.arm.iloc[0]).save(Path(folder) / experiment)
-            names.append(experiment)
-        files = [path.replace(out / path.name) for name in names for path in sorted(Path(folder).glob(f"{name}.*"))]
+    drawn = _draw(profile, store, out, selection.outputs)
 
     from smclib.report import page
 
-    shown = [path for path in files if path.suffix in (".png", ".md")]
-    page.write(out / "report.html", f"SMC: the {profile.name} profile", profile.summary, shown, records)
+    shown = {path.stem: path for path in drawn if path.suffix in (".png", ".md")}
+    opening = [shown.pop(name) for name in OPENING if name in shown]
+    parts = {}
+    for chapter in chapters():
+        if files := [shown.pop(name) for name in chapter.outputs if name in shown]:
+            parts[chapter.heading] = files
+    parts |= {"Other results": list(shown.values())} if shown else {}
+    name = folders.changed(profile.name, profile.overrides)
+    summary = f"An independent test of the paper by Zhao, Luo and Wang (arXiv 2304.14224). Profile {name}. "
+    page.write(out / "report.html", f"{PAPER} (SMC): does it hold?", summary + profile.summary, opening, records, parts)
     return out / "report.html"
+
+
+def _draw(profile: Profile, store: Store, out: Path, outputs: list[str]) -> list[Path]:
+    """Draw these outputs into `out`, and remove those that an earlier run drew and the profile no longer gives."""
+    drawable = _drawable(profile)
+    declared = {name for chapter in chapters() for name in chapter.outputs}
+    notebooks = [chapter.path for chapter in chapters() if chapter.outputs.keys() & outputs]
+    whole = set(outputs) == drawable.keys()
+    # Notebooks draw into an empty folder, so a failure leaves `out` as it was, and --only can take just its own.
+    with tempfile.TemporaryDirectory(dir=out, prefix=".drawing-") as folder:
+        parameters = {"profile": str(profile.path), "overrides": profile.overrides, "runs": str(store.folder)}
+        if notebooks:
+            execute(notebooks, out / "notebooks", parameters | {"out": folder, "train": False})
+        for name in set(outputs) - declared:
+            _own_table(profile, store, drawable[name][0], Path(folder) / name)
+        files = sorted(Path(folder).iterdir())
+        wanted = [path for path in files if path.stem in outputs or (whole and path.stem not in declared)]
+        drawn = [path.replace(out / path.name) for path in wanted]
+    earlier = (out / LIST).read_text("utf-8").splitlines() if (out / LIST).exists() else []
+    kept = {path.name for path in drawn}
+    kept |= {name for name in earlier if Path(name).stem in drawable.keys() - outputs}
+    for path in out.iterdir():
+        if path.name in earlier and path.name not in kept:
+            path.unlink()
+    for chapter in chapters():
+        if not chapter.outputs.keys() & drawable:
+            (out / "notebooks" / chapter.path.name).unlink(missing_ok=True)
+    write_text(out / LIST, "".join(f"{name}\n" for name in sorted(kept)))
+    return drawn
+
+
+def _own_table(profile: Profile, store: Store, experiment: str, stem: Path) -> None:
+    """With a validation split, the table leads with the epoch that it selects, as `compare` and the explorer do."""
+    from smclib.report import frames, tables
+
+    cells = profile.select([experiment])
+    runs = frames.results(folders.changed(profile.name, profile.applied([experiment])), cells, store)
+    metrics = ["test_accuracy", "best_accuracy"]
+    if runs.selected_accuracy.notna().sum() == runs.test_accuracy.notna().sum() > 0:
+        metrics = ["selected_accuracy", "val_accuracy", *metrics]
+    tables.arms(runs, experiment, metrics, against=runs.arm.iloc[0]).save(stem)

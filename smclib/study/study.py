@@ -1,20 +1,21 @@
 """What a notebook works with: a profile, its results, and a place for its figures and tables."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 from IPython.display import Image, Markdown, display
+from matplotlib.figure import Figure
 
-from smclib.files import workspace
+from smclib.errors import unknown
+from smclib.files import write_text
 from smclib.plans.profile import Profile, distinct
-from smclib.report import contrasts, formats, frames
-from smclib.store import Store, results_file
+from smclib.report import contrasts, formats, frames, style
+from smclib.study import folders
+from smclib.study.chapters import HEADLESS, chapters
 from smclib.study.launch import launch
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Study:
@@ -26,36 +27,58 @@ class Study:
         out: Path | str | None = None,
         train: bool = True,
     ) -> None:
-        self.profile = Profile(profile, overrides)
-        self.store = Store(runs, results_file(self.profile.name))
-        self.out = Path(out or workspace() / "figures" / self.profile.name)
-        self.train = train
+        self.profile, self.train = Profile(profile, overrides), train
+        self.store = folders.open_store(runs, self.profile.name)
+        self._chosen_out = out
+        self.out = Path(out or folders.figures(self.profile.name, self.profile.overrides))
 
-    def results(self, *experiments: str) -> pd.DataFrame:
-        """A row for each run of these experiments, or of all. Runs with no record are trained first."""
-        cells = [cell for cell in self.profile.cells if not experiments or cell.experiment in experiments]
-        if self.train:
-            launch(distinct(cells), self.store)
-        return frames.results(self.profile.name, cells, self.store)
+    def results(self, *experiments: str, **changes: Any) -> pd.DataFrame:
+        """A row for each run of these experiments, or of all. Runs with no record are trained first.
 
-    def show(self, name: str, output: "Figure | formats.Table") -> None:
-        """Display a figure or a table, and write it to the output folder under `name`."""
-        if isinstance(output, formats.Table):
+        A keyword replaces a setting or a sweep, as in `label_noise=[0.2, 0.6]`. `arms` replaces the list of arms, and
+        can define new ones, as in `arms=["Vanilla", {"Gentle": {"method": "smc", "alpha": 0.5}}]`.
+        """
+        profile, names = self.profile, experiments or self.profile.required
+        # A notebook serves every profile, so it may ask for an experiment that this one lacks. It gets no rows.
+        declared = [] if changes else [name for each in chapters() for needs in each.outputs.values() for name in needs]
+        for name in set(names) - {*profile.experiments, *declared}:
+            raise unknown("experiment", name, profile.experiments)
+        cells = profile.select(names, changes)
+        # `smc reproduce` has checked its overrides against all its runs; one notebook's need not read them.
+        if changes or (cells and HEADLESS not in os.environ):
+            profile.check_effect(cells, changes)
+        if changes and not self._chosen_out:
+            self.out = folders.figures(profile.name, profile.overrides | changes)
+        if self.train and (due := [cell for cell in cells if changes or cell.experiment in profile.required]):
+            launch(distinct(due), self.store)
+        return frames.results(folders.changed(profile.name, profile.applied(names) | changes), cells, self.store)
+
+    def show(self, name: str, output: Figure | formats.Table | str) -> None:
+        """Display a figure, a table or some Markdown, and write it to the output folder under `name`."""
+        if isinstance(output, Figure):
+            display(Image(style.save(output, self.out / name), width=round(95 * output.get_figwidth())))
+        elif isinstance(output, formats.Table):
             output.save(self.out / name)
             display(Markdown(output.to_markdown()))
         else:
-            from smclib.report import style  # a notebook of tables need not wait for the plotting libraries
+            write_text(self.out / f"{name}.md", output)
+            display(Markdown(output))
 
-            display(Image(style.save(output, self.out / name), width=round(90 * output.get_figwidth())))
+    def read(self, runs: pd.DataFrame, a: str | None = None, *rivals: str, metric: str = "test_accuracy") -> None:
+        """Say in words how arm `a` does against each rival, for each model and setting.
 
-    def read(
-        self, runs: pd.DataFrame, a: str, *rivals: str, metric: str = "test_accuracy", resample: bool = False
-    ) -> None:
-        """Say in words how arm `a` does against each rival, at each level of label noise."""
+        With no rivals named, it is set against every other arm. With no arm named, each is set against the first.
+        """
+        arms = list(runs.arm.unique())
+        known = {*arms, *self.profile.arms}
+        for name in {a, *rivals} - {None, *known}:
+            raise unknown("arm", name, known)
+        matches = [(a, b) for b in rivals or arms if b != a] if a else [(arm, arms[0]) for arm in arms[1:]]
         lines = []
-        for level, part in runs.groupby("label_noise"):
-            lead = f"{frames.noise_label(level)}. " if runs.label_noise.any() else ""
-            for rival in (rival for rival in rivals if {a, rival} <= set(part.arm)):
-                sentence = contrasts.between(part, a, rival, metric).sentence(a, rival, resample)
-                lines.append(f"- {formats.markdown(lead + sentence)}.")
-        display(Markdown("\n".join(lines) or "This profile does not make that comparison."))
+        for first, second in matches:
+            both = runs[runs.arm.isin([first, second])]
+            keys = [*(key for key in frames.TASK if runs[key].nunique() > 1), *frames.varying(both, frames.TASK)]
+            for pair in contrasts.pairs(both[both.arm == first], both[both.arm == second]):
+                sentence = contrasts.difference(*pair, metric).sentence(first, second)
+                lines.append(f"- {formats.markdown('. '.join(filter(None, [contrasts.place(pair, keys), sentence])))}.")
+        display(Markdown("\n".join(lines) or "These runs do not make that comparison."))
