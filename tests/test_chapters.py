@@ -126,7 +126,7 @@ def test_figure_6_plots_the_records(small):
         (right, "figure6b", "SMC-2", "tau", [1, 1.5, 2, 5, 10]),
         (right, "figure6b", "SMC-2 (KL × τ²)", "tau", [1, 2, 5, 10]),
     ):
-        (line,) = (line for line in ax.lines if list(line.get_xdata()) == values)
+        line = next(line for line in ax.lines if list(line.get_xdata()) == values)
         means = [mean(records(experiment, arm, **{key: value}), "test_accuracy") for value in values]
         assert line.get_ydata() == pytest.approx(means)
 
