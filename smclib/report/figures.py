@@ -60,6 +60,8 @@ def chart(
         yield figure, panels, style.palette(runs.variant)
         for ax in axes.flat:
             name_axes(ax)
+            if len(measures) > 1:  # seaborn hides the label of a shared axis, though each panel has its own measure
+                ax.yaxis.label.set_visible(True)
 
 
 def name_axes(ax: Axes) -> None:

@@ -11,7 +11,7 @@ import scipy.stats
 from smclib.store import Record
 
 LEVEL = 0.05
-RESAMPLES = 4000
+RESAMPLES = 2000
 
 
 class Estimate(NamedTuple):

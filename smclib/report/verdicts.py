@@ -138,12 +138,18 @@ def table(judged: pd.DataFrame, frame: pd.DataFrame, title: str) -> Table:
 
 def conclusion(primary: pd.DataFrame, papers: pd.DataFrame) -> str:
     """The verdicts in a few lines of Markdown, with what their words mean."""
-    counts = papers.verdict.value_counts()
+    counts, both = papers.verdict.value_counts(), pd.concat([primary, papers])
     tally = ", ".join(f"{counts[word]} {word}" for word in MEANINGS if word in counts)
-    lines = [f"**Of the paper's {len(papers)} claims, these runs leave {tally}.**", ""]
+    lines = [
+        "SMC-2 trains a classifier to agree with its own earlier output on another view of each image. Vanilla is"
+        " training on the labels alone. Differences are in points of test accuracy, with their 95% intervals.",
+        f"\n**Of the paper's {len(papers)} claims, these runs leave {tally}.**",
+    ]
     if len(primary):
-        lines += ["The primary contrasts, which the profile names beforehand:", ""]
-        lines += [f"- {markdown(row.claim)}: **{row.verdict}**, {row.ours}." for row in primary.itertuples()]
-    lines += ["", "What the verdicts mean:", "", *(f"- *{word}*: {meaning}." for word, meaning in MEANINGS.items())]
+        lines.append(f"The profile fixed {len(primary)} more beforehand, as its primary contrasts; they come first.")
+    for word in ("reproduced", "consistent", "contradicted"):
+        decided = [f"- {markdown(row.claim)}: {row.ours}." for row in both[both.verdict == word].itertuples()]
+        lines += [f"\n**{word.capitalize()}**\n", *decided] if decided else []
+    lines += ["\n**What the verdicts mean**\n", *(f"- *{word}*: {meaning}." for word, meaning in MEANINGS.items())]
     needs = "A claim holds if the method is better in every comparison that it covers, or in most where it says so."
-    return "\n".join([*lines, "", f"{contrasts.RULE} {needs}", ""])
+    return "\n".join([*lines, f"\n{contrasts.RULE} {needs}\n"])

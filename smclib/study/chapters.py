@@ -77,7 +77,7 @@ def execute(paths: Sequence[Path], folder: Path, parameters: dict[str, Any]) -> 
 
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as sockets, ThreadPoolExecutor(min(MAX_KERNELS, os.cpu_count() or 1)) as pool:
-        tasks = [pool.submit(run, path, sockets) for path in paths]
+        tasks = [pool.submit(run, path, sockets) for path in reversed(paths)]  # the last ones take the longest
         try:
             for task in wait(tasks, return_when=FIRST_EXCEPTION).done:
                 task.result()
