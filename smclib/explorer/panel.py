@@ -86,8 +86,9 @@ class Explorer:
         slider = widgets.FloatSlider(min=low, max=high, step=step, description=name, readout=False)
 
         def follow(number: float) -> None:
-            slider.step = step if round(number / step, 6).is_integer() and number >= low else 0.0001
-            slider.min, slider.max = min(low, number), max(high, number)
+            slider.min, slider.max = min(slider.min, number), max(slider.max, number)
+            while not round((number - slider.min) / slider.step, 6).is_integer():  # or the browser would round it
+                slider.step = slider.step / 10 if slider.step <= 0.01 else 0.01
             slider.value = number
 
         def typed(change: Any) -> None:
@@ -103,7 +104,7 @@ class Explorer:
 
         follow(value)
         box.observe(typed, "value")
-        slider.observe(lambda change: setattr(box, "value", round(change.new, 4)), "value")
+        slider.observe(lambda change: setattr(box, "value", round(change.new, 12)), "value")
         return box, slider
 
     @property
