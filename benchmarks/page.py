@@ -70,6 +70,24 @@ def compiled(rows: list[Row]) -> str:
     return grid(["Compiled", "Images/s", "Against released", "Against uncompiled", "Compiling (s)"], lines)
 
 
+def groups(rows: list[Row]) -> list[str]:
+    lines = []
+    for row in (row for row in rows if row["loop"] == "group"):
+        single = matching(rows, model=row["model"], precision=row["precision"], compile=row["compile"])
+        released = matching(rows, model=row["model"], loop="released")
+        gains = [
+            f"{row['images_per_second'] / o[0]['images_per_second']:.2f}x" if o else "–" for o in (single, released)
+        ]
+        lines.append([f"`{row['model']}`" + ", compiled" * row["compile"], str(row["runs"]), speed(row), *gains])
+    head = ["In a group", "Runs", "Images/s in all", "Against one run", "Against released"]
+    sweeps = [
+        f"A whole sweep of {row['runs']} runs of `{row['model']}`, each {row['epochs']} epochs on {row['images']:,} "
+        f"images, took {row['seconds']:.0f} s from its command: {row['seconds'] / row['runs']:.1f} s a run."
+        for row in matching(rows, loop="sweep")
+    ]
+    return [grid(head, lines)] * bool(lines) + sweeps
+
+
 def section(rows: list[Row]) -> str:
     first = rows[0]
     best = matching(rows, precision=first["precision"])
@@ -91,6 +109,7 @@ def section(rows: list[Row]) -> str:
         f"### {first['hardware']}, {'with' if 'bfloat16' in peaks else 'without'} bfloat16",
         f"{first['threads']} threads, torch {first['torch']}. The limit, one large convolution: {limits}.",
         against_baselines(rows, "model"),
+        *groups(rows),
         *(variants if len(methods) > 1 else []),
         "Timed apart, after torch is imported:",
         grid(["Model", "Training, images/s", "Evaluation, images/s", "Start-up (s)", "Compiling, capture (s)"], apart),
@@ -104,6 +123,10 @@ def speeds(rows: list[Row]) -> Row:
         row["model"]: {"images_per_second": round(row["images_per_second"], 1), "image_size": row["image_size"]}
         for row in matching(rows, precision=first["precision"])
     }
+    ways = {"compiled": ("suite", True), "in_group": ("group", False), "compiled_in_group": ("group", True)}
+    for way, (loop, compile) in ways.items() if first["device"] == "cuda" else ():
+        for row in matching(rows, precision=first["precision"], loop=loop, compile=compile):
+            models[row["model"]][way] = round(row["images_per_second"], 1)
     cores = first["threads"] if first["device"] == "cpu" else 1
     return {"hardware": f"{first['hardware']}, {first['precision']}", "cores": cores, "models": models}
 

@@ -2,14 +2,17 @@
 
     python benchmarks/speed.py [--models resnet8 ...] [--gpu-tests] [--out FILE]
 
-Each measurement runs in a process of its own, and is added to the output file as soon as it is made. It needs only the
-training core's dependencies, and no data: the images are random pixels of CIFAR-100's shape.
+Each measurement runs in a process of its own, and is added to the output file as soon as it is made. The images are
+random pixels of CIFAR-100's shape, so no data is needed. Only the whole sweep needs more than the training core.
 """
 
 import argparse
 import importlib.util
+import itertools
 import json
+import math
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
@@ -29,18 +32,42 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 import smclib  # noqa: E402
+from smclib.data import sources  # noqa: E402
 from smclib.engine import machine  # noqa: E402
+from smclib.engine.group import Group  # noqa: E402
+from smclib.store import Job, Store  # noqa: E402
 
 PAPER = ["resnet8", "vgg19_bn", "resnet56", "resnet110", "preresnet110", "wrn28_10", "densenet100_12"]
-OTHERS = ["resnet20", "small_vgg", "tiny_vgg", "alexnet"]  # timed for `smc plan`, with no baselines
-METHODS = ["vanilla", "lsr", "dlb", "sam", "smc-3", "smc+sam", "softtarget", "mixup", "elr"]
+OTHERS = [
+    "resnet20",
+    "small_vgg",
+    "tiny_vgg",
+    "alexnet",
+    "cifar_resnet18",
+    "cifar_resnet34",
+]  # timed for `smc plan`, with no baselines
+METHODS = [
+    "vanilla",
+    "lsr",
+    "dlb",
+    "sam",
+    "smc-3",
+    "smc+sam",
+    "softtarget",
+    "mixup",
+    "elr",
+    "pskd",
+    "ema",
+    "smc+elr+mixup+ema",
+]
+GROWING_SECONDS = 30  # the longest that a group is given to find its size
 SECONDS = 4  # the least that a measurement should last
 Row = dict[str, Any]
 
 
-def random_images(count: int, side: int) -> dict[str, Any]:
-    pixels = np.random.default_rng(0).integers(256, size=(count + 128, side, side, 3), dtype=np.uint8)
-    labels = np.arange(count + 128) % 100
+def random_images(count: int, side: int, tests: int = 128) -> dict[str, Any]:
+    pixels = np.random.default_rng(0).integers(256, size=(count + tests, side, side, 3), dtype=np.uint8)
+    labels = np.arange(count + tests) % 100
     return {"x_train": pixels[:count], "y_train": labels[:count], "x_test": pixels[count:], "y_test": labels[count:]}
 
 
@@ -102,8 +129,66 @@ def time_suite(case: Row, device: torch.device) -> Row:
     }
 
 
+def time_group(case: Row, device: torch.device) -> Row:
+    """All the images of a group's runs, once it has found its size. A CPU never forms one, so there it is given two."""
+    on_gpu = device.type == "cuda"
+    settings = {key: case[key] for key in ("model", "method", "augment", "precision", "compile", "image_size")}
+
+    def report(job: Job, event: Row) -> None:
+        assert "outcome" not in event, event
+
+    def steps() -> list[int]:
+        trainers = [attempt.trainer for attempt in group.attempts[: group.size]]
+        return [len(each.history) * batches + each.position if each else 0 for each in trainers]
+
+    with tempfile.TemporaryDirectory() as folder:
+        batches, seeds, group = 390 if on_gpu else 40, itertools.count(), Group(report, 1 if on_gpu else 2)
+        np.savez(data := f"{folder}/images.npz", **random_images(128 * batches, case["image_size"]))
+        (first,) = sources.identify([smclib.RunConfig.of(data=data, epochs=10_000, lr=0.01, **settings)])
+        warm, growing_until = batches + 2 if on_gpu else 1, math.inf  # on a GPU, until each shape of step is captured
+        while True:
+            if growing := group.has_room and time.perf_counter() < growing_until:
+                run = first.of(first.config.model_copy(update={"seed": next(seeds)}), first.fingerprint)
+                group.add(Job(run, str(device), shares_device=on_gpu), Store(folder))
+            group.turn()
+            if steps()[0] > 1:  # the first run has compiled
+                growing_until = min(growing_until, time.perf_counter() + GROWING_SECONDS)
+            if not growing and min(steps()) >= warm:
+                break
+        started, before = now(device), sum(steps())
+        while sum(steps()) < before + 2 or time.perf_counter() - started < SECONDS:
+            group.turn()
+        row = {"images_per_second": 128 * (sum(steps()) - before) / (now(device) - started), "runs": len(steps())}
+        group.close()
+    return row
+
+
+def time_sweep(case: Row, device: torch.device) -> Row:
+    """Runs of the `small` profile's shape, from the command to its end. On a CPU they are fewer and shorter."""
+    runs, epochs, images = case["runs"], case["epochs"], case["images"]
+    defaults = {
+        "data": "images.npz",
+        "model": case["model"],
+        "epochs": epochs,
+        "batch_size": 64,
+        "curve_size": images // 4,
+    }
+    profile = {"defaults": defaults | {"seed": list(range(runs))}, "experiments": {"timed": {"arms": ["SMC-2"]}}}
+    command = [sys.executable, "-m", "smclib", "reproduce", "timed.yaml", "--no-draw", "--device", str(device)]
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(f"{folder}/images.npz", **random_images(images, case["image_size"], tests=images * 5 // 2))
+        Path(folder, "timed.yaml").write_text(json.dumps(profile))
+        path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
+        started = time.perf_counter()
+        subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": path}, check=True)
+        seconds = time.perf_counter() - started
+        assert len(list(Store(f"{folder}/runs"))) == runs
+    return {"images_per_second": runs * epochs * images / seconds, "seconds": seconds}
+
+
 def measure(case: Row, device: torch.device) -> Row:
-    row = (time_suite if case["loop"] == "suite" else time_baseline)(case, device)
+    timers = {"suite": time_suite, "group": time_group, "sweep": time_sweep}
+    row = timers.get(case["loop"], time_baseline)(case, device)
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return case | row | {"peak_megabytes": (torch.cuda.max_memory_allocated() if device.type == "cuda" else host) >> 20}
 
@@ -138,13 +223,20 @@ def cases(models: list[str], device: torch.device, compiled: list[str]) -> Itera
         usual = {"method": "smc", "augment": "standard", "compile": False}
         return {"model": model, "loop": loop, "precision": precision, **usual, **changes, **facts}
 
-    for model in models:
-        yield case(model)
-        if model in PAPER:
-            yield from (case(model, "released", "float32"), case(model, "careful"))
-            if device.type == "cpu" and best != "float32":
-                yield case(model, precision="float32")
-    yield from (case(model, compile=True) for model in compiled if model in models)
+    on_gpu, in_paper = device.type == "cuda", [model for model in models if model in PAPER]
+    for model in in_paper:
+        yield from (case(model), case(model, "released", "float32"))
+        if on_gpu or model in ("resnet8", "resnet56"):
+            yield case(model, "group")
+    if "small_vgg" in models:
+        yield case("small_vgg", "sweep", runs=24 if on_gpu else 4, epochs=60 if on_gpu else 2, images=4000)
+    for model in (model for model in compiled if model in models):
+        yield from (case(model, loop, compile=True) for loop in ("suite", "group")[: 1 + on_gpu])
+    yield from (case(model) for model in models if model not in PAPER)
+    for model in in_paper:
+        yield case(model, "careful")
+        if not on_gpu and best != "float32":
+            yield case(model, precision="float32")
     if "resnet8" in models:
         for augment in ("autoaugment", "cutout"):
             for loop, precision in (("suite", best), ("released", "float32"), ("careful", best)):
@@ -183,7 +275,11 @@ def main() -> None:
             if arguments.minutes and time.monotonic() - started > 60 * arguments.minutes:
                 break
             with ProcessPoolExecutor(1, context) as pool:
-                row = pool.submit(measure, case, device).result()
+                task = pool.submit(measure, case, device)
+            if error := task.exception():  # time on a GPU is scarce, so the other cases go on
+                print(case["model"], case["loop"], f"failed: {error!r}", flush=True)
+                continue
+            row = task.result()
             print(json.dumps(row | setting | {"torch": torch.__version__}), file=file)
             names = (row[key] for key in ("model", "loop", "precision", "method", "augment"))
             print(*names, "compiled" * row["compile"], f"{row['images_per_second']:,.1f} images/s", flush=True)

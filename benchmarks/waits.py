@@ -59,7 +59,7 @@ def records() -> Iterator[Result]:
     for count in (500, 5000):
         (folder := Path(f"{count}/records")).mkdir(parents=True)
         for number in range(count):
-            (folder / f"{number}.json").write_text(serialise(record))
+            (folder / f"{number}.json").write_text(serialise(record | {"id": str(number)}))
         yield (
             f"A DataFrame of {count:,} records of 200 epochs",
             process(f"import smclib; smclib.load_records('{count}')", 3),

@@ -10,11 +10,12 @@ import pytest
 from helpers import ROOT, write_folder
 from PIL import Image
 
-from smclib import RunConfig
+from smclib import RunConfig, methods
 from smclib.plans.profile import Profile, distinct
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["", "data", "models", "methods", "engine", "plans", "report", "study", "practice", "explorer", "cli"]
+LAYERS = ["", "methods", "recipe", "store", "data", "models", "engine", "plans", "report", "study", "practice"]
+LAYERS += ["explorer", "cli"]
 
 
 def blocks(page, language):
@@ -50,7 +51,7 @@ def test_the_readme_quotes_the_committed_table():
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs" / "settings.md").read_text()
-    assert [key for key in RunConfig.model_fields if f"`{key}`" not in page] == []
+    assert [key for key in [*RunConfig.model_fields, *methods.takers()] if f"`{key}`" not in page] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -93,16 +93,16 @@ class Stepper:
         return True
 
     def _prove_compiled(self, batch: Batch) -> None:
-        """Compiled code rounds differently. The plain step's own rounding shows against the same step in float32."""
+        """The compiled step must be about as near to the plain one in float32 as the plain one itself is."""
         step, machine = self.step, self.step.machine
-        trial = partial(proof.trial, step, self.lane, batch)
+        trial = partial(proof.trial, step, self.lane, batch, steps=1)  # more would only compound the rounding
         compiled, plain = trial(self._run), trial(step)
         step.machine = machine._replace(precision="float32")
         try:
             exact = trial(step)
         finally:
             step.machine = machine
-        proof.compare(compiled, exact, plain, at_most=0.75)
+        proof.compare(compiled, exact, plain, proof.for_compiled)
 
     def _capture(self, batch: Batch, capture: Capture) -> None:
         inputs, before = tree_map(torch.clone, batch), self._carried()

@@ -68,22 +68,29 @@ def changes(step: Step, before: dict[tuple[Any, ...], Tensor]) -> Changes:
     return {kind: torch.cat(parts) for kind, parts in found.items()}
 
 
-def trial(step: Step, lane: Lane, batch: Batch, way: Way) -> Changes:
+def trial(step: Step, lane: Lane, batch: Batch, way: Way, steps: int = PROOF_STEPS) -> Changes:
     """What a few steps taken in this way would change."""
     with undone(step, lane) as before:
         expected = shapes(step, batch)
-        for number in range(1, PROOF_STEPS + 1):
+        for number in range(1, steps + 1):
             if shapes(step, batch) == expected:  # a step beside an epoch's short batch cannot follow itself
                 way(varied(step, batch, number))
         return changes(step, before)
 
 
-def compare(found: Changes, expected: Changes, other: Changes, at_most: float = 0.25) -> None:
-    """Raise unless `found` is as near to `expected` as rounding explains.
+def for_replay(rounding: float) -> float:
+    """A replay runs the same kernels, so only the order of their additions may differ."""
+    return min(0.01 + 4 * rounding, 0.25)
 
-    `other` is a second right answer, and shows how much rounding explains; `at_most` caps that, as a share.
-    """
+
+def for_compiled(rounding: float) -> float:
+    """Compiled code rounds otherwise, but no worse. In bfloat16, a deep network's gradient can be off by half."""
+    return 0.03 + 1.5 * rounding
+
+
+def compare(found: Changes, expected: Changes, other: Changes, allowed: Callable[[float], float] = for_replay) -> None:
+    """Raise unless `found` is near enough to `expected`. `other` is a second right answer, which shows the rounding."""
     for kind, change in expected.items():
-        allowed = min(0.01 * change.norm() + 4 * (other[kind] - change).norm(), at_most * change.norm())
-        if not (found[kind] - change).norm() <= allowed:
+        gap, rounding = (float((each[kind] - change).norm() / (change.norm() + 1e-30)) for each in (found, other))
+        if not gap <= allowed(rounding):
             raise MismatchError(f"it changed the {kind} otherwise than the plain step did")

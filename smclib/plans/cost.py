@@ -54,8 +54,8 @@ def seconds(config: RunConfig, kind: str | None = None) -> float:
     model, (train, test, side) = _speed(config.model, kind), _sizes(*config.source)
     train = config.train_size or train
     compiled = machine.compiles(config, kind == "cuda", config.epochs * train / config.batch_size)
-    ways = ["compiled_in_group", "compiled"] * compiled + ["in_group", "images_per_second"]
-    speed = next(model[way] for way in ways if way in model)  # the nearest way that was measured
+    ways = ["compiled_in_group", "in_group", "compiled"] if compiled else ["in_group"]
+    speed = next((model[way] for way in ways if way in model), model["images_per_second"])  # the nearest measured
     passes = train * config.passes + min(config.curve_size or test, config.test_size or test)
     return config.epochs * passes * speeds()[kind]["cores"] / (4 * speed) * (side / model["image_size"]) ** 2
 
