@@ -82,8 +82,9 @@ def reproduce(
     from smclib.study.reproduce import reproduce, select
 
     training = {"--fresh": fresh, "--no-draw": no_draw, "--minutes": minutes, "--workers": workers, "--ray": ray}
-    for flag in (flag for flag, value in (training | {"--device": device}).items() if value and no_train):
-        raise SMCError(f"{flag} is about training, and --no-train trains nothing; choose one")
+    for flag, value in (training | {"--device": device, "--model": models}).items():
+        if value and no_train:
+            raise SMCError(f"{flag} is about training, and --no-train trains nothing; choose one")
     if fresh and minutes:
         raise SMCError("--fresh would start each slice of --minutes over again; use an empty --runs folder instead")
     chosen, store = _open(profile, sets, runs)

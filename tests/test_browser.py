@@ -125,7 +125,7 @@ def change_an_experiment(page):
     page.evaluate("jupyterapp.commands.execute('docmanager:open', {path: 'notebooks/changed.ipynb'}).then(() => 0)")
     page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.session?.kernel?.status == 'idle'")
     run_all(page)
-    panel = page.locator(".jp-NotebookPanel:visible")
+    panel = page.locator(".jp-NotebookPanel").last
     bar = panel.locator(".progress-bar")
     bar.wait_for(state="attached")
     first = bar.get_attribute("style")

@@ -1,6 +1,7 @@
 """What the chapters plot and say, with their cells run in this process."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -172,6 +173,22 @@ def test_a_change_with_no_effect_or_a_mistyped_name_is_an_error(here, overrides,
     with pytest.raises(SMCError, match=message):
         smclib.Study("smoke", overrides).results(name, **changes)
     assert not here
+
+
+def test_each_chapters_suggestion_plans_something_new():
+    text = "\n".join(cell.source for chapter in chapters() for cell in nbformat.read(chapter.path, 4).cells)
+    study, suggestions = smclib.Study("demo", train=False), re.findall(r"```python\n\w+ = (study.results.*)", text)
+    assert len(suggestions) == 8
+    for code in suggestions:
+        changed = eval(code)
+        assert set(changed.id) - set(study.results(changed.experiment[0]).id), code
+
+
+def test_the_manuals_examples_run(here):
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "notebooks.md").read_text(), re.DOTALL):
+        exec(code, names)
+    assert (len(here), len(names["finals"]), len(names["curves"])) == (4, 4, 16)
 
 
 def test_a_mistyped_arm_is_not_read_as_absent():

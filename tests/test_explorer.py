@@ -10,10 +10,10 @@ import pytest
 from helpers import children, smc, wait_until, write_folder
 
 from smclib import SMCError
+from smclib.engine.run import execute
 from smclib.explorer import Explorer, panel
 from smclib.explorer.picture import short_names
 from smclib.store import Store
-from smclib.study.worker import attempt
 
 
 @pytest.fixture
@@ -22,9 +22,7 @@ def in_process(monkeypatch):
 
     class Here:
         def run(self, job, store):
-            events = []
-            events.append(attempt(job, store, events.append))
-            return events
+            yield {"outcome": execute(job, store)}
 
         def close(self):
             pass

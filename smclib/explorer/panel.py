@@ -46,11 +46,11 @@ class Explorer:
         narrow, self.status, self.result = {"width": "auto"}, widgets.HTML(), widgets.HTML()
         offered = {name: settings_of(*source) | settings for name, source in MAPS.items()}
         self._maps = {name: each for name, each in offered.items() if len(Scene(self._store, each).tried) > 1}
-        self.maps = widgets.Dropdown(options=list(self._maps), value=None, description="Map")
+        self.maps = widgets.Dropdown(options=list(self._maps), value=None, description="Map", layout={"width": "330px"})
         self.data = widgets.Text(description="Data", placeholder="a folder or an .npz file", continuous_update=False)
         self.load_button = widgets.Button(description="Load", layout=narrow)
         self.model = widgets.Dropdown(description="Model", layout={"width": "210px"})
-        self.noise = widgets.Dropdown(description="Added noise", layout={"width": "170px"})
+        self.noise = widgets.Dropdown(description="Label noise", layout={"width": "170px"})
         self.alpha, alpha_slider = self._dial("alpha", start["alpha"], 0, 1, 0.05)
         self.tau, tau_slider = self._dial("tau", start["tau"], 0.5, 10, 0.25)
         self.train_button = widgets.Button(description="Train", button_style="primary", layout=narrow)

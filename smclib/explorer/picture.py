@@ -41,6 +41,7 @@ class Picture:
         seeds = f"seed{'s' * (len(scene.seeds) > 1)} {', '.join(map(str, scene.seeds))}"
         source = "on a validation split of the training data, with its labels as given"
         source = "test scores, which are no way to choose a setting" if scene.on_test else source
+        task += f", {scene.config.train_size:,} images" if scene.config.train_size else ""
         note = f"{task}, {scene.config.epochs} epochs, {seeds}. Accuracies are {source}."
         self.figure.text(0.01, 0.012, note, color="#444444", fontsize=7.5)
         self.weights.set(xlabel="Share of training done", ylabel="Weight in the loss", xlim=(0, 1), ylim=(-0.02, 1.02))
@@ -136,8 +137,8 @@ class Picture:
             title += "It diverged" if np.isnan(score) else f"{score:.1f}%"
             epochs, curve = self._curve([r["history"] for r in scene.tried[nearest]])
             if not np.isnan(gain):
-                title += f", {gain:+.1f} on vanilla"
-                title += f" ({curve[-1] - self.baseline[-1]:+.1f} at the last epoch)" * (not scene.on_test)
+                title += f", {gain:+z.1f} on vanilla"
+                title += f" ({curve[-1] - self.baseline[-1]:+z.1f} at the last epoch)" * (not scene.on_test)
             moving += self.curves.plot(epochs, curve, color=_BLUE)
             moving.append(self.map.add_artist(Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, lw=2, clip_on=False)))
         for ax, words in ((self.weights, f"Loss weights at α = {alpha:g}"), (self.curves, title)):

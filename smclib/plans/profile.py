@@ -123,7 +123,8 @@ class Profile:
                 raise unknown("key", key, _File.model_fields)
             self._file = file = _File(**content)
             self.arms = yaml_files.read(resource("params", "shared", "arms.yaml")) | file.arms
-            for settings in (self.overrides, file.defaults, *file.datasets.values(), *self.arms.values()):
+            ranges = [each.where | each.where_a | each.where_b for each in file.primary]
+            for settings in (self.overrides, file.defaults, *file.datasets.values(), *self.arms.values(), *ranges):
                 for key in settings.keys() - {"epoch_factor"}:
                     check_key(key)
             for experiment in set(file.optional) - file.experiments.keys():
@@ -194,11 +195,12 @@ class Profile:
         sweep, listed = block.pop("sweep", {}), changes.pop("arms", block.pop("arms", None))
         if not listed or not isinstance(sweep, dict):
             raise SMCError("it needs `arms`, a list of the variants to compare; and `sweep`, if given, is a mapping")
+        overrides = {key: value for key, value in self.overrides.items() if key not in changes}
         role = changes.pop("data", block.pop("data", self._file.defaults.get("data", "fashion-sample")))
         if not isinstance(role, str | Path):
             raise SMCError("data takes one name; for several, make the experiment a list of blocks")
         role = match(str(role), self._file.datasets) or str(role)
-        dataset, overrides = self._file.datasets.get(role, {}), dict(self.overrides)
+        dataset = self._file.datasets.get(role, {})
         if role == "imagenet" and "model" in dataset:  # a network for CIFAR would take weeks on ImageNet
             overrides.pop("model", None)
         arms = self._named(listed)

@@ -86,13 +86,19 @@ def reproduce(
         return None
     if outcomes["trained"] and how.get("deadline") and how["deadline"] - time.time() < DRAWING_SECONDS:
         raise OutOfTime("Every run is trained, but too little time is left to draw. Run the same command again.")
-    records = [record for run in runs if (record := store.get(run))]
     if not train:
-        say(f"Reused {len(records)} runs and trained 0; {len(runs) - len(records)} have no record, and are marked so.")
-    drawn = _draw(profile, store, out, selection.outputs)
+        missing = sum(store.get(run) is None for run in runs)
+        say(f"Reused {len(runs) - missing} runs and trained 0; {missing} have no record, and are marked so.")
+    _write_report(profile, store, _draw(profile, store, out, selection.outputs), out / "report.html")
+    return out / "report.html"
 
+
+def _write_report(profile: Profile, store: Store, drawn: list[Path], target: Path) -> None:
     from smclib.report import page
 
+    drawable = _drawable(profile)
+    cells = profile.select({experiment for path in drawn for experiment in drawable.get(path.stem, [])})
+    records = filter(None, map(store.get, distinct(cells)))
     shown = {path.stem: path for path in drawn if path.suffix in (".png", ".md")}
     opening = [shown.pop(name) for name in OPENING if name in shown]
     parts = {}
@@ -102,8 +108,7 @@ def reproduce(
     parts |= {"Other results": list(shown.values())} if shown else {}
     name = folders.changed(profile.name, profile.overrides)
     summary = f"An independent test of the paper by Zhao, Luo and Wang (arXiv 2304.14224). Profile {name}. "
-    page.write(out / "report.html", f"{PAPER} (SMC): does it hold?", summary + profile.summary, opening, records, parts)
-    return out / "report.html"
+    page.write(target, f"{PAPER} (SMC): does it hold?", summary + profile.summary, opening, records, parts)
 
 
 def _draw(profile: Profile, store: Store, out: Path, outputs: list[str]) -> list[Path]:
