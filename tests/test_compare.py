@@ -3,12 +3,15 @@
 import csv
 import html
 import re
+from functools import partial
 from pathlib import Path
 
 import mistune
+import numpy as np
 import pandas as pd
 import pytest
-from helpers import smc, write_folder
+from helpers import smc, write_folder, write_npz
+from PIL import Image
 
 import smclib
 from smclib import SMCError
@@ -25,7 +28,9 @@ def test_compare_on_a_folder_with_awkward_names(tmp_path, pictures):
     options = "--methods SMC-2,sam --reference vanilla --model tiny_vgg --epochs 4 --seeds 2 --equal-compute --keep"
     result = smc("compare", name, *options.split(), "--out", "out")
     assert result.stderr.index("Estimated cost") < result.stderr.index("Training 6 runs")
-    assert re.fullmatch(r".*SMC-2.*validation.*training time.*SAM.*training time\.", result.stdout.splitlines()[-1])
+    assert re.fullmatch(
+        r".*SMC-2.*validation.*the same compute.*SAM.*the same compute.*\.", result.stdout.splitlines()[-1]
+    )
     table, records = pd.read_csv("out/comparison.csv"), smclib.load_records()
     assert dict(zip(table.method, table.epochs, strict=True)) == {"Vanilla": 4, "SMC-2": 3, "SAM": 2}
     assert table.selected_accuracy[1] == pytest.approx(
@@ -34,16 +39,81 @@ def test_compare_on_a_folder_with_awkward_names(tmp_path, pictures):
     report = Path("out/report.html").read_text()
     assert html.escape(name) in report and "<b>" not in report and str(tmp_path) not in report
     assert "data:image/png" in report and "torch: " in report and not re.search(r'(src|href)="(?!data:)', report)
+    assert (
+        report.index("What was read") < report.index("Best validation epoch")
+        and "&#60;b&#62;bold" in Path("out/data.md").read_text()
+    )
     assert smclib.load_model("out/smc-2.pt").classes == sorted(NASTY[:3])
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"methods": ["smc", "SMC-2"]}, "two different"), ({"seeds": 0}, "seeds"), ({"val_fraction": 0}, "val_fraction")],
+    [
+        ({"smoothing": 0.2}, "no effect"),
+        ({"methods": ["smc", "SMC-2"]}, "two different"),
+        ({"seeds": 0}, "seeds"),
+        ({"val_fraction": 0}, "val_fraction"),
+    ],
 )
 def test_a_comparison_that_cannot_answer_is_refused(options, message):
     with pytest.raises(SMCError, match=message):
         smclib.compare("fashion-sample", **options)
+
+
+@pytest.fixture
+def quickly(monkeypatch):
+    """`compare` with its runs trained in this process, and its figure not drawn."""
+
+    def launch(runs, store, yes, keep, **how):
+        for run in runs:
+            smclib.train(runs=store.folder, keep=store.folder / "last.pt" if keep else None, **run.config.settings())
+
+    monkeypatch.setattr("smclib.practice.compare.launch", launch)
+    monkeypatch.setattr(style, "save", lambda figure, stem: Image.new("L", (9, 9)).save(f"{stem}.png"))
+    return partial(smclib.compare, model="tiny_vgg", epochs=1, seeds=1, image_size=8, device="cpu", threads=1)
+
+
+def test_two_data_sets_of_one_name_keep_their_own_output(tmp_path, pictures, quickly):
+    birds, cars = (write_folder(tmp_path / name, pictures | {"classes": name}) / "train" for name in ("birds", "cars"))
+    homes = [quickly(data, keep=True).report.parent for data in (birds, cars, birds)]
+    assert [home.name for home in homes] == ["train", "train-2", "train"]
+    assert [smclib.load_model(home / "smc-2.pt").classes for home in homes[:2]] == [list("bir"), list("acr")]
+    with pytest.raises(SMCError, match="other data"):
+        quickly(cars, out=homes[0])
+
+
+def test_no_stale_model_stays_beside_a_new_report(tmp_path, pictures, quickly):
+    def models(**options):
+        return sorted(path.name for path in quickly(data, out="out", **options).report.parent.glob("*.pt"))
+
+    data = write_folder(tmp_path / "images", pictures)
+    assert models(keep=True) == models() == ["smc-2.pt", "vanilla.pt"]
+    Path("out/mine.pt").touch()
+    assert models(methods=["vanilla", "lsr"], keep=True) == ["lsr.pt", "mine.pt", "vanilla.pt"]
+    assert models(methods=["vanilla", "lsr"], lr=0.01) == ["mine.pt"]
+
+
+@pytest.mark.parametrize("inside", ["", "train"])
+def test_a_comparison_from_inside_the_data_does_not_read_its_own_output(
+    tmp_path, pictures, quickly, inside, monkeypatch
+):
+    monkeypatch.chdir(write_folder(tmp_path / "images", pictures) / inside)
+    first, second = quickly("."), quickly(".", runs="elsewhere", out="results")
+    assert first.results.id.tolist() == second.results.id.tolist() == quickly(".").results.id.tolist()
+    assert "Left out" not in second.report.read_text() and "SMC-2 takes 33% more compute" in first.sentence
+
+
+def test_uneven_classes_do_not_read_as_a_success(tmp_path, quickly):
+    random, labels = np.random.default_rng(0), np.arange(100) < 10
+    arrays = {
+        f"x_{split}": random.integers(256, size=(100, 8, 8), dtype=np.uint8) for split in ("train", "val", "test")
+    }
+    arrays |= {f"y_{split}": labels for split in ("train", "val", "test")}
+    result = quickly(write_npz(tmp_path / "noise.npz", arrays), epochs=3)
+    assert result.sentence.startswith("The classes are uneven: always answering the largest scores 90.0%")
+    assert result.table.numbers.selected_accuracy.tolist() == pytest.approx([90, 90], abs=3)
+    assert result.table.numbers.balanced_accuracy.tolist() == pytest.approx([50, 50], abs=5)
+    assert {(record["train_size"], record["val_size"]) for record in result.results.record} == {(100, 100)}
 
 
 def test_alpha_is_for_smc_when_dlb_is_compared_with_it():

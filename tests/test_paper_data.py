@@ -143,6 +143,16 @@ def test_alexnet_trains_on_it_and_the_folder_never_passes_for_imagenet(imagenet)
     assert record["fingerprint"] != DATASETS["imagenet"].fingerprint
 
 
+def test_imagenet_is_decoded_without_its_exif(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for name, tags in (("plain", b""), ("turned", exif.tobytes()), ("odd", b"Exif\0\0not a directory")):
+        Image.fromarray(PIXELS[0]).save(f"{name}.JPEG", exif=tags, dpi=(72, 72))
+    request = np.array([b"plain.JPEG", b"turned.JPEG", b"odd.JPEG"]), None
+    ((plain, turned, odd),) = next(photos.decoded([request], 16, torch.device("cpu"), 0))
+    assert torch.equal(plain, turned) and torch.equal(plain, odd)
+
+
 def test_workers_change_no_view_and_a_bad_file_is_named(imagenet):
     paths = np.array([bytes(path) for path in sorted(imagenet.glob("val/*"))])
     requests, cpu = [(paths[:3], (0, 0, 0, 2)), (paths[3:], (0, 0, 3, 2))], torch.device("cpu")

@@ -1,33 +1,67 @@
 """Labelled images, and the ways to take some of them."""
 
-from collections.abc import Sequence
+import math
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from smclib.data.depth import Scale
+from smclib.errors import SMCError
+from smclib.recipe import RunConfig
 from smclib.registry import DATASETS
 
 CIFAR_MEAN, CIFAR_STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)  # as in the released code
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-@dataclass(frozen=True)
-class OnDisk:
-    """An array in an .npy file. Rows are read, not mapped, so memory stays flat whatever its size."""
+class Row(NamedTuple):
+    """What a source says of one image."""
 
-    path: Path
+    path: str
+    label: str
+    split: str  # train, val or test
+    group: str = ""  # images that share one stay in one split
+
+
+class OnDisk:
+    """An array in an .npy file. Rows are read, not mapped, so memory stays flat whatever its size.
+
+    The file is held open, so it can be read to the end of the run even if it is deleted.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._file, self._lock = path.open("rb"), threading.Lock()
+        weakref.finalize(self, self._file.close)
+        np.lib.format.read_magic(self._file)
+        self.shape = np.lib.format.read_array_header_1_0(self._file)[0]
+        self._start = self._file.tell()
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        layout = np.load(self.path, mmap_mode="r")
-        images = np.empty((len(rows), *layout.shape[1:]), np.uint8)
-        with self.path.open("rb", buffering=0) as file:
-            for image, row in zip(images, rows.tolist(), strict=True):
-                file.seek(layout.offset + row * image.nbytes)
-                file.readinto(image.data)
+        images = np.empty((len(rows), *self.shape[1:]), np.uint8)
+        for image, row in zip(images, rows.tolist(), strict=True):
+            self._read(row, image)
         return images
+
+    def whole(self) -> np.ndarray:
+        return self._read(0, np.empty(self.shape, np.uint8))
+
+    def pieces(self) -> Iterator[np.ndarray]:
+        step = max(1, 2**20 // math.prod(self.shape[1:]))
+        for row in range(0, self.shape[0], step):
+            yield self._read(row, np.empty((min(step, self.shape[0] - row), *self.shape[1:]), np.uint8))
+
+    def _read(self, row: int, into: np.ndarray) -> np.ndarray:
+        with self._lock:
+            self._file.seek(self._start + row * math.prod(self.shape[1:]))
+            if self._file.readinto(into.data) < into.nbytes:
+                raise SMCError(f"the cache {self._file.name} was cut short while it was in use; start again")
+        return into
 
 
 @dataclass(frozen=True)
@@ -37,7 +71,7 @@ class Split:
     source: np.ndarray | OnDisk
     rows: np.ndarray
     labels: np.ndarray
-    pictures: np.ndarray  # a number for each image, which exact copies share
+    pictures: np.ndarray  # a number for each image, shared by those that must stay in one split
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -66,10 +100,16 @@ class Split:
 
         Copies of a picture count once and stay together, so that nothing held out is also trained on.
         """
-        originals = self.take(np.sort(np.unique(self.pictures, return_index=True)[1]))
+        _, firsts, group = np.unique(self.pictures, return_index=True, return_inverse=True)
+        # A group that spans classes, as a patient's images may, counts towards the rarest of them.
+        rarest_first = np.lexsort((self.labels, np.bincount(self.labels)[self.labels]))
+        labels = self.labels[rarest_first[np.unique(group[rarest_first], return_index=True)[1]]]
+        originals = replace(self, labels=labels[group]).take(np.sort(firsts))
         counts = np.bincount(originals.labels)
         quotas = np.minimum(np.maximum(np.round(counts * share), 1), counts - 1)
         held = np.isin(self.pictures, originals.pictures[originals.ranks() < quotas[originals.labels]])
+        for label in np.setdiff1d(self.labels, self.labels[~held]):
+            held &= group != group[self.labels == label][0]
         return np.flatnonzero(~held), np.flatnonzero(held)
 
 
@@ -81,6 +121,9 @@ class Dataset:
     fingerprint: str
     image_size: int
     notes: tuple[str, ...] = ()  # choices made while reading, to tell the user
+    val: Split | None = None  # the user's own validation split
+    scale: Scale | None = None  # for images of more than 8 bits
+    was_square: bool = True  # whether every image was square before it was resized
 
     @property
     def is_photos(self) -> bool:
@@ -105,10 +148,12 @@ class Dataset:
         """The data set with its pixels inside it, to send to another machine."""
         if not isinstance(self.train.source, OnDisk):
             return self
-        pixels = np.asarray(np.load(self.train.source.path, mmap_mode="r"))
-        return replace(self, train=replace(self.train, source=pixels), test=replace(self.test, source=pixels))
+        pixels = self.train.source.whole()
+        train, test = replace(self.train, source=pixels), replace(self.test, source=pixels)
+        return replace(self, train=train, test=test, val=replace(self.val, source=pixels) if self.val else None)
 
-    def describe(self) -> str:
-        names = ", ".join(self.classes[:100]) + (", ..." if len(self.classes) > 100 else "")
-        sizes = f"{len(self.train):,} training and {len(self.test):,} test images at {self.image_size} px"
-        return " ".join([f"{sizes}; {len(self.classes)} classes: {names}.", *self.notes])
+    def describe(self, config: RunConfig | None = None) -> str:
+        """What was read, and with a `config`, what its run will see of it."""
+        from smclib.data import summary  # it needs the splits, which need this module
+
+        return summary.text(self, config)

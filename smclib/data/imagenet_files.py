@@ -4,7 +4,9 @@ import csv
 import hashlib
 from pathlib import Path
 
-from smclib.data import layout
+from smclib.data.dataset import Row
+from smclib.data.images import SUFFIXES
+from smclib.data.layout import Folder
 from smclib.errors import SMCError
 from smclib.files import data_dir
 from smclib.registry import DATASETS
@@ -34,25 +36,34 @@ def looks_official() -> bool:
     """A quick look, for planning; loading checks the counts. With no files at all, the real thing is meant."""
     if not is_present():
         return True
-    classes = layout.contents(_images() / "train")[0]
-    return len(classes) == 1000 and len(layout.contents(classes[0])[1]) == 1300
+    classes = Folder(_images() / "train").subfolders
+    return len(classes) == 1000 and len(_photos(Folder(classes[0]))) == 1300
+
+
+def _photos(folder: Folder) -> list[str]:
+    return [path for path in folder.below() if path.lower().endswith(SUFFIXES)]
 
 
 def fingerprint() -> str:
     """The official set goes by its name and counts; a stand-in by its files, so that it never passes for it."""
     if looks_official():
         return DATASETS["imagenet"].fingerprint
-    files = [(Path(path), name) for split in listings() for path, name in zip(*split, strict=True)]
+    files = [(Path(row.path), row.label) for row in listing()]
     stamps = [(path.name, name, path.stat().st_size, path.stat().st_mtime_ns) for path, name in files]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
 
 
-def listings() -> tuple[layout.Listing, layout.Listing]:
+def listing() -> list[Row]:
     train, val = _images() / "train", _images() / "val"
     if not (train.is_dir() and val.is_dir()):
         raise SMCError(f"ImageNet's train and val folders were not found. {how_to_supply()}")
-    folders, files = layout.contents(val)
-    return layout.by_class(train), layout.by_class(val) if folders else layout.Listing(files, _flat_labels(val, files))
+    rows = []
+    for split, folder in (("train", Folder(train)), ("test", Folder(val))):
+        rows += [Row(path, inner.name, split) for inner in folder.folders for path in _photos(inner)]
+    if not folder.folders:
+        files = _photos(folder)
+        rows += [Row(path, label, "test") for path, label in zip(files, _flat_labels(val, files), strict=True)]
+    return rows
 
 
 def _flat_labels(val: Path, files: list[str]) -> list[str]:

@@ -1,11 +1,12 @@
 """From a config's `data` setting to its images and their fingerprint."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from smclib.errors import SMCError
+from smclib.errors import SMCError, say
 from smclib.recipe import RunConfig
 from smclib.registry import DATASETS
 from smclib.store import Run
@@ -17,14 +18,17 @@ if TYPE_CHECKING:
 
 
 def load(data: str, image_size: int | None = None, fit: str = "whole") -> "Dataset":
-    """The images that `data` names: a built-in data set, an .npz file or a folder."""
-    from smclib.data import archive, folder, imagenet
+    """The images that `data` names: a built-in data set, an .npz file, a folder or a table of labels."""
+    from smclib.data import archive, folder, imagenet, table
 
     if data == "imagenet":
         return imagenet.load(image_size)
     if data in DATASETS:
         return _built_in(data, image_size)
-    return folder.load(Path(data), image_size) if Path(data).is_dir() else archive.load(Path(data), image_size)
+    path = Path(data)
+    if path.is_dir() or path.suffix.lower() in table.SUFFIXES:
+        return folder.load(path, image_size, fit)
+    return archive.load(path, image_size, fit)
 
 
 @lru_cache(maxsize=2)
@@ -35,7 +39,7 @@ def _built_in(name: str, image_size: int | None) -> "Dataset":
         path, classes = Path(__file__).with_name("fashion-sample.npz"), None
     else:
         path, classes = cifar.locate(name), cifar.CLASSES[name]
-    dataset = archive.load(path, None, classes, published=True)
+    dataset = archive.load(path, None, classes=classes, published=True)
     if dataset.fingerprint != DATASETS[name].fingerprint:
         raise SMCError(
             f"{path} does not hold the images and labels of {DATASETS[name].label}. Move it away to have the real "
@@ -43,18 +47,30 @@ def _built_in(name: str, image_size: int | None) -> "Dataset":
         )
     if image_size in (None, dataset.image_size):
         return dataset
-    return archive.load(path, image_size, classes, published=True)
+    return archive.load(path, image_size, classes=classes, published=True)
 
 
-def fingerprint(data: str, image_size: int | None) -> str:
+def _fingerprint(configs: list[RunConfig]) -> str:
+    """That of the one source that these runs share. Only the images can show that a setting is idle, so say it here."""
+    data, _, fit = configs[0].source
     if data == "imagenet":
         from smclib.data import imagenet_files
 
         return imagenet_files.fingerprint()
-    return DATASETS[data].fingerprint if data in DATASETS else load(data, image_size).fingerprint
+    if data in DATASETS:
+        return DATASETS[data].fingerprint
+    dataset = load(*configs[0].source)
+    if dataset.val and any(config.val_fraction for config in configs):
+        say(f"val_fraction has no effect: {data} has a validation split of its own, and that is used.")
+    if dataset.was_square and fit == "crop":
+        say(f"fit has no effect on training: every image of {data} is square.")
+    return dataset.fingerprint
 
 
 def identify(configs: Iterable[RunConfig]) -> list[Run]:
     """Tie each config to its data's content, reading each source of the user's own once."""
-    known = lru_cache(maxsize=None)(fingerprint)
-    return [Run.of(config, known(config.data, config.image_size)) for config in configs]
+    configs, sharing = list(configs), defaultdict(list)
+    for config in configs:
+        sharing[config.source].append(config)
+    known = {source: _fingerprint(group) for source, group in sharing.items()}
+    return [Run.of(config, known[config.source]) for config in configs]

@@ -18,7 +18,7 @@ LOOK_ALIKES = {"truck": "automobile", "bird": "airplane", "deer": "horse", "cat"
 
 class Splits(NamedTuple):
     train: Split
-    val: Split | None  # cut from the training data, noisy labels and all
+    val: Split | None  # the user's own, or else cut from the training data; its labels are as noisy as those
     test: Split
     curve: Split  # the test images that are scored after each epoch
     corrupted: Split | None  # training images whose label the noise made wrong, with that label
@@ -45,17 +45,20 @@ def for_run(dataset: Dataset, config: RunConfig) -> Splits:
     if config.train_size and config.train_size < len(dataset.classes):
         raise SMCError(f"train_size = {config.train_size} is too few for {len(dataset.classes)} classes")
     clean, test = dataset.train.balanced(config.train_size), dataset.test.balanced(config.test_size)
+    labels = np.concatenate([clean.labels, dataset.val.labels]) if dataset.val else clean.labels
     if config.noise_kind == "pair":
-        labels = with_pair_noise(clean.labels, config.label_noise, dataset.classes, config.seed)
+        labels = with_pair_noise(labels, config.label_noise, dataset.classes, config.seed)
     else:
-        labels = with_noise(clean.labels, config.label_noise, len(dataset.classes), config.seed)
-    train = replace(clean, labels=labels)
+        labels = with_noise(labels, config.label_noise, len(dataset.classes), config.seed)
+    train = replace(clean, labels=labels[: len(clean)])
     val = None
-    if config.val_fraction:
+    if dataset.val:
+        val = replace(dataset.val, labels=labels[len(clean) :])
+    elif config.val_fraction:
         order = generator(config.seed, "validation").permutation(len(clean))
         kept, held = (np.sort(order[positions]) for positions in clean.take(order).cut(config.val_fraction))
         if not len(held):
-            raise SMCError("val_fraction: with one distinct training image in each class, none can be held out")
+            raise SMCError("val_fraction: with one training picture or group in each class, none can be held out")
         clean, train, val = clean.take(kept), train.take(kept), train.take(held)
     wrong = np.flatnonzero(train.labels != clean.labels)[:MAX_CORRUPTED]
     return Splits(train, val, test, test.balanced(config.curve_size), train.take(wrong) if len(wrong) else None)

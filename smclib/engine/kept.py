@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from smclib.data import images
 from smclib.data.dataset import Dataset
+from smclib.data.depth import Scale
 from smclib.engine import tensor_files
 from smclib.engine.augment import normalised
 from smclib.errors import SMCError
@@ -29,7 +30,10 @@ class Classifier(nn.Module):
         self.classes: list[str] = facts["classes"]
         self.image_size: int = facts["image_size"]
         self.mean, self.std = facts["mean"], facts["std"]
-        self._crop = images.centre_crop if facts["photos"] else images.fit
+        # A model that names no fit and no scale was trained on central squares, with 16-bit values divided by 257.
+        self.fit: str = facts.get("fit", "crop")
+        self.scale: Scale | None = facts.get("scale")
+        self._photos: bool = facts["photos"]
 
     def forward(self, batch: Tensor) -> Tensor:
         return self.network(batch)
@@ -39,8 +43,9 @@ class Classifier(nn.Module):
         if not isinstance(picture, Image.Image):
             with images.opened(picture) as image:
                 return self.preprocess(image)
-        pixels = torch.tensor(self._crop(images.to_rgb(picture), self.image_size))
-        return normalised(pixels[None], self.mean, self.std)[0].contiguous()
+        rgb, size = images.to_rgb(picture, self.scale), self.image_size
+        pixels = images.centre_crop(rgb, size) if self._photos else images.resized(rgb, size, self.fit)
+        return normalised(torch.tensor(pixels)[None], self.mean, self.std)[0].contiguous()
 
     @torch.no_grad()
     def predict(self, *pictures: Picture) -> list[str]:
@@ -55,7 +60,8 @@ def save_model(path: Path, model: nn.Module, config: RunConfig, dataset: Dataset
     mean, std = map(list, dataset.normalisation)
     facts = {"classes": list(dataset.classes), "image_size": dataset.image_size, "photos": dataset.is_photos}
     network = {"model": config.model, "dropout": config.dropout, "weights": dict(model.state_dict())}
-    tensor_files.save(path, facts | network | {"mean": mean, "std": std})
+    preprocessing = {"fit": config.fit, "scale": dataset.scale, "mean": mean, "std": std}
+    tensor_files.save(path, facts | network | preprocessing)
 
 
 def load_model(path: Path | str, build: Callable[..., nn.Module] | None = None) -> Classifier:

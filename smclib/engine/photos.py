@@ -42,7 +42,7 @@ class _Decoder(Dataset[Tensor | str]):
         try:
             for row, path in enumerate(paths):
                 with images.opened(path.decode()) as image:
-                    rgb = images.to_rgb(image)
+                    rgb = image.convert("RGB")  # as torchvision reads ImageNet, whatever the EXIF says
                 for channel in range(channels):
                     if draw:
                         random = generator(seed, "views", epoch, channel, first + row)

@@ -7,21 +7,23 @@ from typing import Any, NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from smclib.data import sources
+from smclib.data import sources, splits, summary
+from smclib.data.dataset import Split
 from smclib.errors import SMCError, say
-from smclib.files import check_writable, replacing, workspace
+from smclib.files import write_text
 from smclib.plans.profile import MAX_RUNS, Cell, distinct
-from smclib.recipe import RunConfig
-from smclib.registry import is_own
-from smclib.report import contrasts, frames, page, plots, style, tables
+from smclib.practice import output, preview
+from smclib.recipe import RunConfig, check_read
+from smclib.report import contrasts, frames, page, plots, stats, style, tables
 from smclib.report.figures import BANDS
 from smclib.report.formats import Table, markdown
-from smclib.store import Store
+from smclib.store import Record, Store
 from smclib.study.launch import launch
 
 # A practitioner's run: short, and stopped early by a validation split.
 PRACTICE: dict[str, Any] = {"epochs": 30, "batch_size": 64, "val_fraction": 0.1, "curve_size": 200}
 METRIC = "selected_accuracy"
+BALANCED = "Balanced accuracy, best validation epoch (%)"
 
 
 class Comparison(NamedTuple):
@@ -63,22 +65,27 @@ def compare(
     source = str(Path(data).resolve()) if Path(data).is_dir() else str(data)  # a folder called cifar10 is that folder
     cells = _plan(source, [reference or methods[0], *methods], seeds, equal_compute, settings)
     config, store = cells[0].run.config, Store(runs)
-    out = Path(out or workspace() / "comparisons" / Path(config.data).stem)
-    check_writable(out)
-    say(sources.load(config.data, config.image_size).describe())
+    dataset, title = sources.load(*config.source), f"Methods compared on {frames.data_label(config.data)}"
+    say(dataset.describe(config))
+    folder = output.claim(Path(out) if out else None, config.data, dataset.classes)
+    write_text(folder / "data.md", preview.as_markdown(dataset, config))
+    page.write(folder / "data.html", title, "The images, before any training.", [folder / "data.md"], [])
+    say(f"To see some images as the network will, open {folder / 'data.html'}")
     launch(distinct(cells), store, yes, device=on, workers=workers, keep=keep)
 
     frame, baseline = frames.results("", cells, store), cells[0].arm
-    title = f"Methods compared on {frames.data_label(config.data)}"
-    table = tables.arms(frame, title, (METRIC, "selected_epoch", "test_accuracy", "seconds"), baseline)
+    metrics = METRIC, "selected_epoch", "test_accuracy", "seconds"
+    table = tables.arms(frame.assign(val_fraction=True), title, metrics, baseline)
     figure, sentence = _figure(frame, title), _sentence(frame, baseline)
-    table.save(out / "comparison")
-    style.save(figure, out / "comparison")
-    files = [out / "comparison.md", out / "comparison.png"]
-    page.write(out / "report.html", title, sentence, files, filter(None, frame.record))
-    if keep:
-        _keep_best(cells, store, out)
-    return Comparison(sentence, table, figure, frame, out / "report.html")
+    test = splits.for_run(dataset, config).test
+    if summary.largest_class(test):
+        table, sentence = _with_balanced_accuracy(table, sentence, frame, test)
+    output.replace_models(folder, _best_models(cells, store), keep)
+    table.save(folder / "comparison")
+    style.save(figure, folder / "comparison")
+    files = [folder / name for name in ("data.md", "comparison.md", "comparison.png")]
+    page.write(folder / "report.html", title, sentence, files, filter(None, frame.record))
+    return Comparison(sentence, table, figure, frame, folder / "report.html")
 
 
 def _plan(data: str, methods: Sequence[str], seeds: int, equal_compute: bool, settings: dict[str, Any]) -> list[Cell]:
@@ -86,12 +93,14 @@ def _plan(data: str, methods: Sequence[str], seeds: int, equal_compute: bool, se
         raise SMCError(f"seeds = {seeds}: it must be at least 1, and a plan may have at most {MAX_RUNS:,} runs")
     for key in {"data", "method", "seed"} & settings.keys():
         raise SMCError(f"{key} cannot be set in a comparison; choose its path, its methods and its number of seeds")
-    shared = PRACTICE | {key: value for key, value in settings.items() if not key.startswith("options")}
-    if shared != PRACTICE | settings and not any(map(is_own, methods)):
+    shared = {key: value for key, value in settings.items() if not key.startswith("options")}
+    if shared != settings and not any(":" in method for method in methods):
         raise SMCError("options are for a method of your own, and the comparison has none")
+    has_val = bool(sources.load(*RunConfig.taking(**shared, data=data).source).val)
+    defaults = PRACTICE | ({"val_fraction": 0} if has_val else {})
     arms: dict[str, RunConfig] = {}
     for method in methods:
-        config = RunConfig.taking(**(PRACTICE | settings if is_own(method) else shared), data=data, method=method)
+        config = RunConfig.taking(**defaults | (settings if ":" in method else shared), data=data, method=method)
         if config.method == "dlb" and any(RunConfig.of(method=other).method == "smc" for other in methods):
             usual = RunConfig.of(method="dlb")  # the alpha and tau that were set are meant for SMC
             config = config.model_copy(update={"alpha": usual.alpha, "tau": usual.tau})
@@ -99,21 +108,43 @@ def _plan(data: str, methods: Sequence[str], seeds: int, equal_compute: bool, se
             first = next(iter(arms.values()))
             config = config.model_copy(update={"epochs": max(1, round(first.epochs * first.passes / config.passes))})
         arms.setdefault(config.label, config)
-    if len(arms) < 2 or not config.val_fraction:
+    if len(arms) < 2 or not (config.val_fraction or has_val):
         raise SMCError("a comparison needs two different methods, and a val_fraction above 0 to stop them by")
+    check_read(settings, arms.values())
     places = [(arm, config.model_copy(update={"seed": seed})) for arm, config in arms.items() for seed in range(seeds)]
     planned = sources.identify(config for _, config in places)
     return [Cell("compare", arm, run.config.data, run) for (arm, _), run in zip(places, planned, strict=True)]
 
 
 def _sentence(frame: pd.DataFrame, baseline: str) -> str:
-    seconds, clauses = frame.groupby("arm").seconds.mean(), []
+    passes, clauses = frame.groupby("arm").passes.mean(), []
     for arm in frame.arm.unique()[1:]:
         clause = contrasts.between(frame, arm, baseline, METRIC).sentence(arm, baseline)
-        extra = seconds[arm] / seconds[baseline] - 1
-        time = f", and {arm} takes {abs(extra):.0%} {'more' if extra > 0 else 'less'} training time"
-        clauses.append(clause + (time if pd.notna(extra) else ""))
+        extra = round(passes[arm] / passes[baseline] - 1, 2)
+        amount = f"{abs(extra):.0%} {'more' if extra > 0 else 'less'}" if extra else "the same"
+        clauses.append(f"{clause}, and {arm} takes {amount} compute, counted in passes through the network")
     return "; ".join(clauses) + "."
+
+
+def _with_balanced_accuracy(table: Table, sentence: str, frame: pd.DataFrame, test: Split) -> tuple[Table, str]:
+    """With uneven classes, plain accuracy flatters a model that has learnt only which class is the largest."""
+
+    def balanced(record: Record) -> float:
+        return 100 * pd.Series(stats.correct(record, selected=True)).groupby(test.labels).mean().mean()
+
+    finished = frame[frame.status == "finished"]
+    means = finished.record.map(balanced).astype(float).groupby(finished.arm, sort=False).mean()
+    column = table.numbers.method.map(means)
+    shown = table.shown.assign(**{BALANCED: column.map("{:.2f}".format, na_action="ignore").fillna("–")})
+    warning = (
+        f"The classes are uneven: always answering the largest scores {summary.largest_class(test):.1f}%, "
+        f"or {100 / len(set(test.labels)):.1f}% in balanced accuracy, the mean over the classes"
+    )
+    scores = "".join(f"; {arm} has {mean:.1f}% balanced" for arm, mean in means.items())
+    numbers = table.numbers.assign(balanced_accuracy=column)
+    return table._replace(
+        shown=shown, numbers=numbers, note=f"{table.note} {warning}."
+    ), f"{warning}{scores}. {sentence}"
 
 
 def _figure(frame: pd.DataFrame, title: str) -> Figure:
@@ -123,11 +154,13 @@ def _figure(frame: pd.DataFrame, title: str) -> Figure:
     return figure
 
 
-def _keep_best(cells: list[Cell], store: Store, out: Path) -> None:
+def _best_models(cells: list[Cell], store: Store) -> dict[str, Path]:
+    """For each method, a name for its file, and where the store would hold its best model by validation."""
     best: dict[str, float] = {}
+    models = {}
     for _, arm, _, run in cells:
         selected = (store.get(run) or {}).get("selected")
         if selected and selected["val_accuracy"] > best.get(arm, -1):
             best[arm] = selected["val_accuracy"]
-            with replacing(out / f"{arm.lower().replace(' ', '').replace(':', '.')}.pt") as file:
-                file.write(store.model_path(run).read_bytes())
+            models[f"{arm.lower().replace(' ', '').replace(':', '.')}.pt"] = store.model_path(run)
+    return models
