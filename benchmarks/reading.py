@@ -75,13 +75,13 @@ def search(data: str) -> None:
     mixed = sum(len(set(labels[rows])) > 1 for rows in groups)
     print(f"{data}: {len(labels):,} images, {seconds:.1f} s of CPU. Groups that are not exact copies: {len(groups)},")
     print(f"  of {sum(map(len, groups))} images and at most {max(map(len, groups), default=0)}; {mixed} span classes")
-    pairs = [np.vstack(pixels[[rows[0], rows[-1]]]) for rows in groups[:100]]
-    pairs += [np.zeros_like(np.vstack(pixels[:2]))] * (100 - len(pairs))
+    pairs = [np.vstack([pixels[rows[0]], pixels[rows[-1]]]) for rows in groups[:100]]
+    pairs += [np.zeros_like(np.vstack([pixels[0]] * 2))] * (100 - len(pairs))
     sheet = np.vstack([np.hstack(pairs[start : start + 20]) for start in range(0, 100, 20)])
     Image.fromarray(sheet.repeat(3, axis=0).repeat(3, axis=1)).save(f"copies-{Path(data).stem}.png")
 
     changes = [change for change in ALTERATIONS.values() for _ in range(PLANTED)]
-    planted = np.stack([change(Image.fromarray(image)) for change, image in zip(changes, pixels, strict=False)])
+    planted = np.array([change(Image.fromarray(image)) for change, image in zip(changes, pixels, strict=False)])
     pixels, labels = np.concatenate([pixels, planted]), np.concatenate([labels, labels[: len(planted)]])
     found = copies.pictures(pixels, digests(pixels), labels, [""] * len(labels))
     shares = (found[: len(planted)] == found[-len(planted) :]).reshape(-1, PLANTED).mean(axis=1)

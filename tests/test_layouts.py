@@ -176,6 +176,7 @@ def test_a_group_stays_in_one_split():
         ({"more": "twice.png,cat, tabby"}, "more cells than the header"),
         ({"header": "file,label,split", "row": "{i},{c},later"}, "line 2: the split 'later'"),
         ({"header": "file,class,target", "row": "{i},{c},1"}, "both 'class' and 'target'"),
+        ({"more": 'twice.png,"cat\ntwice.jpg,dog'}, "quote left open"),
         ({"header": "a,b"}, "needs a header"),
     ],
 )

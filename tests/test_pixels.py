@@ -178,11 +178,13 @@ def test_a_file_of_several_pictures_is_refused(name):
 
 def test_a_cameras_preview_frame_and_true_transparency_are_no_fault():
     Image.fromarray(RAMP).save("a.jpg", "MPO", save_all=True, append_images=[Image.new("RGB", (8, 8))], quality=95)
-    Image.new("RGBA", (4, 4)).save("clear.tif")
-    assert np.abs(pixels_of("a.jpg") - RAMP).max() < 8 and (pixels_of("clear.tif") == 255).all()
+    Image.fromarray(np.dstack([RAMP, 255 * (RAMP[..., 0] > 99).astype(np.uint8)])).save("cut out.tif")
+    assert np.abs(pixels_of("a.jpg") - RAMP).max() < 8
+    assert np.array_equal(pixels_of("cut out.tif"), np.where(RAMP > 99, RAMP, 255))
 
 
-def test_a_fourth_band_that_is_not_transparency_is_refused():
-    Image.new("RGBX", (4, 4)).save("infrared.tif")
+@pytest.mark.parametrize("mode", ["RGBX", "RGBA"])
+def test_a_fourth_band_that_is_not_transparency_is_refused(mode):
+    Image.frombytes(mode, (48, 32), np.dstack([RAMP, RAMP[::-1, :, 0]]).tobytes()).save("infrared.tif")
     with pytest.raises(SMCError, match=r"infrared\.tif: it has 4 bands"):
         pixels_of("infrared.tif")

@@ -43,7 +43,8 @@ def load(
     except SMCError as error:
         raise SMCError(f"{path}: {error}") from None
     dataset = assemble(path, source, digests(source), rows, size, scale, published)
-    return replace(dataset, notes=(*notes, *dataset.notes), was_square=all(high == wide for high, wide in shapes))
+    was_square = all(height == width for height, width in shapes)
+    return replace(dataset, notes=(*notes, *dataset.notes), fit=None if was_square else fit)
 
 
 def _key(name: str) -> str | None:

@@ -123,7 +123,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # choices made while reading, to tell the user
     val: Split | None = None  # the user's own validation split
     scale: Scale | None = None  # for images of more than 8 bits
-    was_square: bool = True  # whether every image was square before it was resized
+    fit: str | None = None  # how the images were made square, unless they all were
 
     @property
     def is_photos(self) -> bool:

@@ -36,13 +36,13 @@ def load(path: Path, image_size: int | None, fit: str) -> Dataset:
     rows = copies.grouped_by_name([row for row in rows if row.path not in others])
     scale = tuple(facts["scale"]) if facts["scale"] else None
     dataset = assemble(path, source, hashes, rows, source.shape[1], scale)
-    return replace(dataset, notes=(*map(spelled, notes), *dataset.notes), was_square=facts["was_square"])
+    return replace(dataset, notes=(*map(spelled, notes), *dataset.notes), fit=facts["fit"])
 
 
 def _listing(root: Path) -> tuple[list[Row], list[str]]:
     """The labels of the class folders or, if there are none, those of the table in the folder."""
-    rows, notes = layout.listing(root)
-    tables = table.beside(root)
+    whole = layout.Folder(root)
+    (rows, notes), tables = layout.listing(whole), table.beside(whole)
     if rows:
         table.check_agreement(tables, rows)
         return rows, notes
@@ -59,7 +59,7 @@ def _cached(root: Path, rows: list[Row], size: int | None, fit: str) -> tuple[np
     stamp = hashlib.sha256()
     for row in rows:
         status = os.stat(row.path)  # noqa: PTH116 (a Path for each of a million files is slow)
-        stamp.update(repr((row.path, row.split, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+        stamp.update(f"{row.path!a} {row.split} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode())
     home = cache_dir() / "folders" / hashlib.sha256(repr((str(root), size, fit)).encode()).hexdigest()[:16]
     pixels = home / f"{_DECODER}-{stamp.hexdigest()[:16]}.npy"
     with writing(home):
@@ -112,7 +112,7 @@ def _write(target: Path, root: Path, rows: list[Row], size: int | None, fit: str
             file.write(pixels.data)
             hashes[number], checksum = digests([pixels])[0], zlib.crc32(pixels.data, checksum)
     was_square = all(width == height for width, height in shapes)
-    facts = {"checksum": checksum, "scale": scale, "was_square": was_square, "others": sorted(others)}
+    facts = {"checksum": checksum, "scale": scale, "fit": None if was_square else fit, "others": sorted(others)}
     with replacing(target.with_suffix(".npz")) as file:
         np.savez(file, hashes=hashes, facts=json.dumps(facts))
 

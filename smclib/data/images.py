@@ -40,8 +40,9 @@ def _formats() -> list[str]:
 
     pillow_heif.register_heif_opener()
     Image.init()
-    # Formats with no signature are slow to rule out, so they are tried last.
-    return sorted((name for name in Image.ID if name not in _NOT_DECODED), key=lambda name: not Image.OPEN[name][1])
+    # Ruling out a format takes time, so the usual ones are tried first, and those with no signature last.
+    others = sorted(Image.ID, key=lambda name: not Image.OPEN[name][1])
+    return [name for name in dict.fromkeys(["PNG", "JPEG", *others]) if name not in _NOT_DECODED]
 
 
 def is_image(path: str) -> bool:
@@ -81,11 +82,18 @@ def _check_is_one_picture(image: Any) -> None:
         raise ValueError(f"it has {image.n_frames} pages or frames; save the one that you mean by itself")
     if image.format == "TIFF":
         tags = image.tag_v2
-        bands, has_alpha = tags.get(ExifTags.Base.SamplesPerPixel, 1), {1, 2} & set(tags.get(338, ()))  # ExtraSamples
-        if bands > len(set(image.getbands()) - {"A", "a"}) + bool(has_alpha):
-            raise ValueError(f"it has {bands} bands, and the last is not marked as transparency; keep 1 or 3 of them")
+        bands = tags.get(ExifTags.Base.SamplesPerPixel, 1)
+        if bands > len(image.getbands()) or (image.mode in ("LA", "RGBA") and not _is_cut_out(image.filename)):
+            raise ValueError(f"it has {bands} bands, and the last is not plainly transparency; keep 1 or 3 of them")
         if bands > 1 and tags.get(ExifTags.Base.PlanarConfiguration) == 2 and 16 in tags[ExifTags.Base.BitsPerSample]:
             raise ValueError("its 16-bit colours are stored as separate planes")
+
+
+def _is_cut_out(path: str) -> bool:
+    """Programs mark any fourth band of a TIFF as transparency. True transparency is mostly clear or opaque."""
+    with Image.open(path) as image:
+        counts = image.getchannel("A").histogram()
+    return counts[255] > 0 and counts[0] + counts[255] > sum(counts) / 2
 
 
 def deep_values(image: Any) -> np.ndarray | None:

@@ -97,10 +97,9 @@ def stem(path: str) -> str:
     return path.rpartition(os.sep)[2].rsplit(".", 1)[0]  # a Path for each of a million files is slow
 
 
-def listing(root: Path) -> tuple[list[Row], list[str]]:
+def listing(whole: Folder) -> tuple[list[Row], list[str]]:
     """A row for each file in a class folder, and notes on the rest. With no class folders there are no rows."""
-    whole = Folder(root)
-    top = whole.unwrapped()
+    root, top = whole.path, whole.unwrapped()
     splits = _splits(top)
     if not splits:
         near = [inner for folder in (top, *top.folders) for inner in folder.folders]

@@ -62,7 +62,7 @@ def _fingerprint(configs: list[RunConfig]) -> str:
     dataset = load(*configs[0].source)
     if dataset.val and any(config.val_fraction for config in configs):
         say(f"val_fraction has no effect: {data} has a validation split of its own, and that is used.")
-    if dataset.was_square and fit == "crop":
+    if fit == "crop" and not dataset.fit:
         say(f"fit has no effect on training: every image of {data} is square.")
     return dataset.fingerprint
 

@@ -33,11 +33,8 @@ def of(dataset: Dataset, config: RunConfig | None) -> Summary:
     notes = list(dataset.notes)
     if parts.val:
         notes.append(f"The validation split is {'your own' if dataset.val else 'cut from the training images'}.")
-    if not dataset.was_square:
-        cropped = config and config.fit == "crop"
-        notes.append(
-            "Each image is cropped to its central square." if cropped else "Each image is squeezed to a square."
-        )
+    if dataset.fit:
+        notes.append(f"Each image is {'cropped' if dataset.fit == 'crop' else 'kept whole, and squeezed'} to a square.")
     if dataset.scale:
         notes.append("Values of more than 8 bits are scaled: {:g} is black and {:g} is white.".format(*dataset.scale))
     if config:

@@ -6,8 +6,9 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Set
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
@@ -60,9 +61,8 @@ def _columns(path: Path, header: list[str]) -> dict[str, int]:
     return found
 
 
-def beside(root: Path) -> list[Path]:
+def beside(folder: layout.Folder) -> list[Path]:
     """The folder's tables of labels. Kaggle's sample submission looks like one, but its labels are made up."""
-    folder = layout.Folder(root)
     names = {*folder.files, *folder.unwrapped().files}
     tables = []
     for path in sorted(Path(name) for name in names if name.lower().endswith(SUFFIXES)):
@@ -99,7 +99,7 @@ def listing(path: Path) -> tuple[list[Row], list[str]]:
             if any(cells[len(header) :]):
                 raise SMCError("it has more cells than the header; put a name that holds a separator in quotes")
             cell = defaultdict(str, {role: cells[place] for role, place in columns.items() if place < len(cells)})
-            label = re.sub(r"^(-?\d+)\.0$", r"\1", spelled(cell["label"]))  # one gap makes pandas write 3 as 3.0
+            label = _label(cell["label"])
             if label.lower() in layout.UNLABELLED:
                 unlabelled.append(str(path.parent / cell["file"]))
                 continue
@@ -115,13 +115,18 @@ def listing(path: Path) -> tuple[list[Row], list[str]]:
             raise SMCError(f"{path}, line {number}: {error}") from None
     _check_spellings(path, set(labels.values()))
     named = {layout.stem(name) for name in unlabelled}
-    homes = sorted({name.rpartition(os.sep)[0] for name in labels})
-    near = [name for home in homes for name in layout.Folder(Path(home)).files]
-    others = [name for name in near if name not in labels and layout.stem(name) not in named and is_image(name)]
+    others = [name for name in finder.beside(labels.keys()) if layout.stem(name) not in named and is_image(name)]
     notes = [f"Columns of {path.name}: {', '.join(f'{header[i]!r} is the {role}' for role, i in columns.items())}."]
     for why, names in (("having no label", unlabelled), ("as repeated rows", repeated), ("having no row", others)):
         notes += layout.left_out(why, names, path.parent)
     return list(rows.values()), notes
+
+
+@cache
+def _label(cell: str) -> str:
+    if re.search(r"[\x00-\x1f]", cell):
+        raise SMCError(f"the label {cell[:40]!r} holds a line break or a control character; is a quote left open?")
+    return re.sub(r"^(-?\d+)\.0$", r"\1", spelled(cell))  # one gap in the column makes pandas write 3 as 3.0
 
 
 def _check_spellings(path: Path, labels: set[str]) -> None:
@@ -131,7 +136,7 @@ def _check_spellings(path: Path, labels: set[str]) -> None:
         plain = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
         if len(plain) > 1 and seen.setdefault(plain, label) != label:
             raise SMCError(
-                f"{path}: are {seen[plain]!r} and {label!r} one class? Spell them alike, or more differently"
+                f"{path}: are {seen[plain]!r} and {label!r} one class? If so, spell them alike; if not, rename one"
             )
 
 
@@ -139,7 +144,10 @@ class _Finder:
     """The file that a name in the table means. The name may lack its suffix or its folders."""
 
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self._folder = (
+            root,
+            cache(self._scan),
+        )  # one listing of a folder is quicker than a look for each file
 
     @staticmethod
     def _key(path: str) -> str:
@@ -154,9 +162,19 @@ class _Finder:
                 found[key.rpartition("/")[2]].append((key, path))
         return found
 
+    def _scan(self, folder: str) -> tuple[str, set[str]]:
+        path = Path(os.path.normpath(self.root / folder))
+        return f"{path}{os.sep}", set(layout.Folder(path).files if path.is_dir() else ())
+
+    def beside(self, found: Set[str]) -> list[str]:
+        """The other files in the folders of these."""
+        folders = {os.path.relpath(home, self.root) for home in {path.rpartition(os.sep)[0] for path in found}}
+        return sorted(path for folder in folders for path in self._folder(folder)[1] - found)
+
     def find(self, name: str) -> str:
-        exact = os.path.normpath(os.path.join(self.root, name.replace("\\", "/")))  # noqa: PTH118 (a Path is slow)
-        if os.path.isfile(exact) and is_image(exact):  # noqa: PTH113
+        folder, _, file = name.replace("\\", "/").rpartition("/")
+        home, files = self._folder(folder)
+        if (exact := home + file) in files and is_image(exact):
             return exact
         key = self._key(name).removeprefix("./")
         fits = self._by_name.get(key.rpartition("/")[2], [])
