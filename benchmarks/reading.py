@@ -80,6 +80,11 @@ def search(data: str) -> None:
     sheet = np.vstack([np.hstack(pairs[start : start + 20]) for start in range(0, 100, 20)])
     Image.fromarray(sheet.repeat(3, axis=0).repeat(3, axis=1)).save(f"copies-{Path(data).stem}.png")
 
+    subsets = [slice(start, start + 300) for start in range(0, len(labels) - 299, 300)][:100]
+    each = [copies.pictures(pixels[rows], hashes[rows], labels[rows], [""] * 300) for rows in subsets]
+    tied = sum(len(set(numbers)) < len(set(hashes[rows])) for numbers, rows in zip(each, subsets, strict=True))
+    print(f"  of {len(subsets)} subsets of 300 images, {tied} have such a group")
+
     changes = [change for change in ALTERATIONS.values() for _ in range(PLANTED)]
     planted = np.array([change(Image.fromarray(image)) for change, image in zip(changes, pixels, strict=False)])
     pixels, labels = np.concatenate([pixels, planted]), np.concatenate([labels, labels[: len(planted)]])

@@ -92,7 +92,7 @@ def compressed(image):
 
 ALTERATIONS = [
     lambda image: ImageEnhance.Brightness(image).enhance(0.7),
-    lambda image: image.point(lambda value: value + 25),
+    lambda image: image.point(lambda value: min(value + 90, 255)),  # the highlights burn out
     compressed,
     lambda image: image.resize((20, 20)).resize((32, 32)),
     ImageOps.mirror,
@@ -132,6 +132,12 @@ def test_near_copies_of_the_users_test_and_validation_images_are_not_trained_on(
     arrays |= {"x_val": np.stack([*map(ImageOps.mirror, x[2:8])]), "y_val": y[2:8]}
     dataset = assembled(arrays, ["train", "val", "test"])
     assert seen(dataset.train) == {image.tobytes() for image in x[8:]} and len(dataset.val) == 4
+
+
+def test_garments_of_one_shape_are_not_copies():
+    train = sources.load("fashion-sample").train
+    for start in range(0, 1200, 60):
+        assert len(set(found(train.read(slice(start, start + 60))))) == 60
 
 
 @pytest.mark.parametrize("count", [20, 200])

@@ -15,8 +15,8 @@ from smclib.errors import SMCError
 from smclib.files import cache_dir, replacing
 
 CROWD = 50  # more look-alikes than this are a kind of picture, such as trousers, and not copies of one
-MAX_DISTANCE = 0.3  # between the signatures of near-copies; unrelated pictures are about 1.4 apart
-MAX_SHARE = 0.3  # of the distance to a picture's CROWD-th nearest neighbour
+MAX_DISTANCE = 0.11  # between the signatures of near-copies; unrelated pictures are about 1.4 apart
+MAX_SHARE = 0.4  # of the distance from a picture to its CROWD-th nearest neighbour
 _ROUNDS, _CELL = 8, 512  # the pictures are divided this often into cells of at most this many
 _YCBCR = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]], np.float32)
 _METHOD = 1  # raise it when this file finds other groups
@@ -53,7 +53,7 @@ def pictures(source: np.ndarray | OnDisk, hashes: np.ndarray, labels: np.ndarray
         return stored["pictures"]  # the archive's own checksum shows any damage
     # Working on the distinct images, in the order of their hashes, makes the result independent of the files' order.
     _, rows, distinct = np.unique(hashes, return_index=True, return_inverse=True)
-    alike = _connected(len(rows), _near_pairs(*_signatures(source, rows)))[distinct]
+    alike = _connected(len(rows), _near_copies(source, rows))[distinct]
     # Simple drawings, or the frames of a film, can form one chain of look-alikes. No split could keep that together.
     sizes = np.bincount(alike[rows])[alike]
     too_many = sizes > np.minimum(CROWD, np.bincount(labels)[labels] / 2)
@@ -107,17 +107,44 @@ def _cells(points: np.ndarray, rows: np.ndarray, random: np.random.Generator) ->
         yield from _cells(points, half, random)
 
 
-def _near_pairs(vectors: np.ndarray, mirrors: np.ndarray) -> np.ndarray:
-    """The pairs that are near, and far nearer than their other neighbours. Only those in one cell are compared."""
+def _near_pairs(vectors: np.ndarray) -> np.ndarray:
+    """The pairs that are far nearer than their other neighbours. Only those in one cell are compared."""
     unsigned, random = np.abs(vectors), np.random.default_rng(0)  # the same for a picture and its mirror images
-    limits, found = np.full(len(vectors), MAX_DISTANCE**2), []  # these are squared distances
+    limits, pairs, found = np.full(len(vectors), np.inf), [], []
     for _ in range(_ROUNDS if len(vectors) > _CELL else 1):
         for rows in _cells(unsigned, np.arange(len(vectors)), random):
-            distances = 2 - 2 * unsigned[rows] @ unsigned[rows].T
+            squares = 2 - 2 * unsigned[rows] @ unsigned[rows].T  # of the distances
             rank = min(CROWD, len(rows) * 3 // 4)
-            limits[rows] = np.minimum(limits[rows], MAX_SHARE**2 * np.partition(distances, rank)[:, rank])
-            pairs = rows[np.argwhere(distances < limits[rows, None])]
-            pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-            found.append((pairs, 2 - 2 * (vectors[pairs[:, 0]] * vectors[pairs[:, 1]] @ mirrors.T).max(axis=1)))
-    pairs, distances = map(np.concatenate, zip(*found, strict=True))
-    return pairs[distances < limits[pairs[:, 0]]]
+            limits[rows] = np.minimum(limits[rows], MAX_SHARE**2 * np.partition(squares, rank)[:, rank])
+            near = (squares < limits[rows, None]) & (rows != rows[:, None])
+            pairs.append(rows[np.argwhere(near)])
+            found.append(squares[near])
+    every = np.concatenate(pairs)
+    return np.unique(every[np.concatenate(found) < limits[every[:, 0]]], axis=0)
+
+
+def _near_copies(source: np.ndarray | OnDisk, rows: np.ndarray) -> np.ndarray:
+    """Pairs of places in `rows`."""
+    vectors, mirrors = _signatures(source, rows)
+
+    def distance(ones: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.abs(2 - 2 * (ones * others @ mirrors.T).max(axis=-1)))
+
+    pairs = _near_pairs(vectors)
+    pieces = np.array_split(pairs, 1 + len(pairs) // 2**16)
+    distances = np.concatenate([distance(vectors[piece[:, 0]], vectors[piece[:, 1]]) for piece in pieces])
+    # A brightened copy is further off if its highlights have burnt out, so the nearest few are tried in its tones.
+    tries = Counter[int]()
+    for number in np.argsort(distances, kind="stable")[(distances < MAX_DISTANCE).sum() :]:
+        one, other = pairs[number]
+        tries[one] += 1
+        if tries[one] <= 3:
+            toned = _in_tones_of(*source[rows[[one, other]]])
+            distances[number] = distance(_signatures(toned[None], np.arange(1))[0][0], vectors[other])
+    return pairs[distances < MAX_DISTANCE]
+
+
+def _in_tones_of(image: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The image with each level replaced by the one of the same rank in the other."""
+    counts, theirs = (np.bincount(each.ravel(), minlength=256) for each in (image, other))
+    return np.searchsorted(theirs.cumsum(), counts.cumsum() - counts / 2)[image]
