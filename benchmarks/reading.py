@@ -26,15 +26,15 @@ from smclib.registry import DATASETS
 PLANTED = 300  # of each alteration
 _TIMED = """
 import sys, time
-from smclib.data import sources
 wall, cpu = time.perf_counter(), time.process_time()
+from smclib.data import sources
 sources.load(sys.argv[1])
 print(f"{time.perf_counter() - wall:.2f} s, {time.process_time() - cpu:.2f} s of CPU")
 """
 
 
 def times(scratch: Path) -> None:
-    """Each load is in a fresh process, and includes importing the readers."""
+    """Each load is in a fresh process, and includes its imports."""
     random = np.random.default_rng(0)
     for count in (5000, 50_000):
         root, names = scratch / str(count), [f"{number % 10}/{number}.png" for number in range(count)]

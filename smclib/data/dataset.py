@@ -7,14 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from smclib.data.depth import Scale
 from smclib.errors import SMCError
-from smclib.recipe import RunConfig
 from smclib.registry import DATASETS
+
+if TYPE_CHECKING:
+    from smclib.recipe import RunConfig
 
 CIFAR_MEAN, CIFAR_STD = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)  # as in the released code
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -152,7 +154,7 @@ class Dataset:
         train, test = replace(self.train, source=pixels), replace(self.test, source=pixels)
         return replace(self, train=train, test=test, val=replace(self.val, source=pixels) if self.val else None)
 
-    def describe(self, config: RunConfig | None = None) -> str:
+    def describe(self, config: "RunConfig | None" = None) -> str:
         """What was read, and with a `config`, what its run will see of it."""
         from smclib.data import summary  # it needs the splits, which need this module
 

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from smclib.errors import SMCError, say
-from smclib.recipe import RunConfig
 from smclib.registry import DATASETS
-from smclib.store import Run
 
 if TYPE_CHECKING:
     from smclib.data.dataset import Dataset
+    from smclib.recipe import RunConfig
+    from smclib.store import Run
 
-# The readers are imported where they are used: planning on built-in data needs neither them nor numpy.
+# Imports wait until they are used: planning on built-in data needs no reader, and reading images needs no torch.
 
 
 def load(data: str, image_size: int | None = None, fit: str = "whole") -> "Dataset":
@@ -50,7 +50,7 @@ def _built_in(name: str, image_size: int | None) -> "Dataset":
     return archive.load(path, image_size, classes=classes, published=True)
 
 
-def _fingerprint(configs: list[RunConfig]) -> str:
+def _fingerprint(configs: list["RunConfig"]) -> str:
     """That of the one source that these runs share. Only the images can show that a setting is idle, so say it here."""
     data, _, fit = configs[0].source
     if data == "imagenet":
@@ -67,8 +67,10 @@ def _fingerprint(configs: list[RunConfig]) -> str:
     return dataset.fingerprint
 
 
-def identify(configs: Iterable[RunConfig]) -> list[Run]:
+def identify(configs: Iterable["RunConfig"]) -> list["Run"]:
     """Tie each config to its data's content, reading each source of the user's own once."""
+    from smclib.store import Run
+
     configs, sharing = list(configs), defaultdict(list)
     for config in configs:
         sharing[config.source].append(config)

@@ -93,14 +93,11 @@ def _plan(data: str, methods: Sequence[str], seeds: int, equal_compute: bool, se
         raise SMCError(f"seeds = {seeds}: it must be at least 1, and a plan may have at most {MAX_RUNS:,} runs")
     for key in {"data", "method", "seed"} & settings.keys():
         raise SMCError(f"{key} cannot be set in a comparison; choose its path, its methods and its number of seeds")
-    shared = {key: value for key, value in settings.items() if not key.startswith("options")}
-    if shared != settings and not any(":" in method for method in methods):
-        raise SMCError("options are for a method of your own, and the comparison has none")
-    has_val = bool(sources.load(*RunConfig.taking(**shared, data=data).source).val)
+    has_val = bool(sources.load(*RunConfig.taking(**settings, data=data, method=methods[0]).source).val)
     defaults = PRACTICE | ({"val_fraction": 0} if has_val else {})
     arms: dict[str, RunConfig] = {}
     for method in methods:
-        config = RunConfig.taking(**defaults | (settings if ":" in method else shared), data=data, method=method)
+        config = RunConfig.taking(**defaults | settings, data=data, method=method)
         if config.method == "dlb" and any(RunConfig.of(method=other).method == "smc" for other in methods):
             usual = RunConfig.of(method="dlb")  # the alpha and tau that were set are meant for SMC
             config = config.model_copy(update={"alpha": usual.alpha, "tau": usual.tau})
