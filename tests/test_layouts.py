@@ -82,7 +82,8 @@ def test_a_class_is_not_taken_for_anything_else(patterns, classes):
 @pytest.mark.parametrize(
     ("patterns", "message"),
     [
-        (["A/{c}/{i}", "B/{c}/{i}"], "hold the same folders, such as cat"),
+        (["A/{c}/{i}", "B/{c}/{i}"], "the same folders as another beside it, such as cat"),
+        (["A/{c}/{i}", "A/wild {c}/{i}", "B/{c}/{i}"], "the same folders"),
         (["train/{i}", "test/{i}", "extra/{i}"], "no class folders"),
         (["train_images/{i}", "valid_images/{i}"], "no class folders"),
         (["images/{i}", "masks/{i}"], "no class folders"),

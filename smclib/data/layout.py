@@ -15,7 +15,7 @@ OUTPUT_MARK = ".smc-comparison"  # a file in each folder that `smc compare` writ
 UNLABELLED = ("", "-1", "unlabelled", "unlabeled")
 _SPLITS = {
     "train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val",
-    "test": "test", "testing": "test", "eval": "test", "evaluation": "test", "holdout": "test",
+    "test": "test", "testing": "test", "eval": "val", "evaluation": "val", "holdout": "test",
 }  # fmt: skip
 _CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini")
 _PICTURES = re.compile(r"images?|imgs?", re.IGNORECASE)
@@ -157,19 +157,21 @@ def _holds_splits(folder: Folder) -> bool:
 
 
 def _twins(folders: list[Folder]) -> list[Folder]:
-    """Those that have most of their subfolders' names in common with another."""
+    """Those whose subfolders' names are mostly another's too, and those others."""
     classes = {folder: folder.classes() for folder in folders}
     counts = Counter(name for names in classes.values() for name in names)
-    return [folder for folder, names in classes.items() if 2 * sum(counts[name] > 1 for name in names) > len(names)]
+    repeating = [names for names in classes.values() if 2 * sum(counts[name] > 1 for name in names) > len(names)]
+    shared = set().union(*repeating)
+    return [folder for folder in folders if classes[folder] & shared]
 
 
 def _check_are_classes(folders: list[Folder], nested: list[Folder], twins: list[Folder]) -> None:
     if held := [folder for folder in nested if folder.name.lower() in _SPLITS]:
         raise SMCError(f"{held[0].path} holds classes, but there is no train folder beside it that does")
-    if len(twins) > 1:
+    if twins:
         raise SMCError(
-            f"{twins[0].path} and {twins[1].path} hold the same folders, such as {min(twins[0].classes())}. "
-            "If they are splits, name them train, val and test. If they are classes, move them into a folder train"
+            f"{twins[0].path} holds the same folders as another beside it, such as {min(twins[0].classes())}. If they "
+            "are splits, name them train, val and test. If they are classes, move them into a folder called train"
         )
     if 0 < len(whole := list(filter(_holds_splits, folders))) < len(folders):
         raise SMCError(f"{whole[0].path} holds splits, but the folders beside it do not; give that folder as the data")

@@ -31,7 +31,7 @@ _MAX_TITLE_LINES = 20
 
 
 def _cells(path: Path) -> list[tuple[int, list[str]]]:
-    """The header and the rows below it, each with its line number. With no header that names a file column, none."""
+    """The header and the rows below it, each with its line number. With no such header, nothing."""
     try:
         text = path.read_text("utf-8-sig")
         for separator in ",;\t":
@@ -144,10 +144,8 @@ class _Finder:
     """The file that a name in the table means. The name may lack its suffix or its folders."""
 
     def __init__(self, root: Path) -> None:
-        self.root, self._folder = (
-            root,
-            cache(self._scan),
-        )  # one listing of a folder is quicker than a look for each file
+        self.root = root
+        self._folder = cache(self._scan)  # one listing of a folder is quicker than a look for each file
 
     @staticmethod
     def _key(path: str) -> str:
