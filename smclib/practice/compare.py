@@ -75,7 +75,7 @@ def compare(
 
     frame, baseline = frames.results("", cells, store), cells[0].arm
     metrics = METRIC, "selected_epoch", "test_accuracy", "seconds"
-    table = tables.arms(frame.assign(val_fraction=True), title, metrics, baseline)
+    table = tables.arms(frame, title, metrics, baseline)
     figure, sentence = _figure(frame, title), _sentence(frame, baseline)
     test = splits.for_run(dataset, config).test
     if summary.largest_class(test):
