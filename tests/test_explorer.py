@@ -91,6 +91,13 @@ def test_a_users_folder_keeps_its_labels_can_be_mended_and_gets_a_grid(pictures,
     assert len(explorer.scene.tried) >= 9 and explorer.scene.vanilla
 
 
+def test_a_folders_own_validation_split_is_the_one_tuned_on(pictures):
+    write_folder(Path("mine"), pictures)
+    negatives = {"x_val": 255 - pictures["x_test"], "y_val": pictures["y_test"]}
+    write_folder(Path("mine"), pictures | negatives, {"val": "val"})
+    assert Explorer("mine").scene.config.val_fraction == 0
+
+
 def test_a_second_click_or_a_second_explorer_leaves_no_worker_and_stop_keeps_the_epochs(tiny):
     explorer = Explorer(**tiny | {"epochs": 100_000})
     assert explorer.train() is explorer.train()

@@ -5,6 +5,7 @@ import html
 import itertools
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar
@@ -13,7 +14,7 @@ import ipywidgets as widgets
 
 from smclib.errors import SMCError
 from smclib.explorer.picture import HEIGHT, WIDTH, Picture
-from smclib.explorer.scene import MAPS, SAMPLE, Point, Scene, defaults, settings_of
+from smclib.explorer.scene import MAPS, SAMPLE, Point, Scene, settings_for, settings_of
 from smclib.plans import cost
 from smclib.recipe import RunConfig
 from smclib.registry import MODELS
@@ -40,7 +41,7 @@ class Explorer:
         self._store, self._settings = open_store(runs), settings
         self._drawing, self._updating = threading.RLock(), False
         self._live: list[dict[str, Any]] = []
-        self.scene = Scene(self._store, defaults(str(data)) | settings)
+        self.scene = Scene(self._store, settings_for(str(data), settings))
         self.picture = Picture(self.scene)
 
         narrow, self.status, self.result = {"width": "auto"}, widgets.HTML(), widgets.HTML()
@@ -70,10 +71,10 @@ class Explorer:
             self.image,
         ])  # fmt: skip
         self._show_scene()
-        self.maps.observe(lambda change: self._open(self._maps.get(change.new, {})), "value")
+        self.maps.observe(lambda change: self._open(lambda: self._maps[change.new]), "value")
         self.data.observe(lambda _: self.load(), "value")
-        self.model.observe(lambda change: self._open(self.scene.settings | {"model": change.new}), "value")
-        self.noise.observe(lambda change: self._open(self.scene.settings | {"label_noise": change.new}), "value")
+        self.model.observe(lambda change: self._change(model=change.new), "value")
+        self.noise.observe(lambda change: self._change(label_noise=change.new), "value")
         self.load_button.on_click(lambda _: self.load())
         self.train_button.on_click(lambda _: self.train())
         self.fill_button.on_click(lambda _: self.train(SMALL_GRID))
@@ -113,8 +114,7 @@ class Explorer:
 
     def load(self) -> None:
         """Read the data that the box names, as it now stands on the disk."""
-        if not self._updating:
-            self._open(defaults(self.data.value.strip()) | self._settings)
+        self._open(lambda: settings_for(self.data.value.strip(), self._settings))
 
     def prepare(self) -> None:
         """Train the sliders' setting and wait for it, so that the picture starts with something in it."""
@@ -194,11 +194,15 @@ class Explorer:
             self._tell(message)
             self._draw()
 
-    def _open(self, settings: dict[str, Any]) -> None:
+    def _change(self, **changes: Any) -> None:
+        self._open(lambda: self.scene.settings | changes)
+
+    def _open(self, settings: Callable[[], dict[str, Any]]) -> None:
+        """Show another scene. Even finding its settings reads the data, so that too may fail."""
         if self._updating:
             return
         try:
-            scene = Scene(self._store, settings)
+            scene = Scene(self._store, settings())
             self.scene, self.picture = scene, Picture(scene)
         except (SMCError, OSError) as error:
             self._tell(str(error))

@@ -33,13 +33,14 @@ def settings_of(profile: str, experiment: str) -> dict[str, Any]:
     return settings | {"seed": grid.values["seed"]}
 
 
-def defaults(data: str) -> dict[str, Any]:
+def settings_for(data: str, given: dict[str, Any]) -> dict[str, Any]:
     """The sample starts on its published map. Any other data starts as `smc compare` does, with its own labels."""
     if data == SAMPLE:
-        return settings_of("demo", "grid")
+        return settings_of("demo", "grid") | given
     from smclib.practice.compare import PRACTICE  # it loads libraries that the opening map need not wait for
 
-    return PRACTICE | {"model": "small_vgg", "data": data}
+    has_val = data not in DATASETS and sources.load(*RunConfig.taking(**given | {"data": data, "seed": 0}).source).val
+    return PRACTICE | ({"val_fraction": 0} if has_val else {}) | {"model": "small_vgg", "data": data} | given
 
 
 class Scene:
