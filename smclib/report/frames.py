@@ -116,12 +116,10 @@ def variants(runs: pd.DataFrame, shown: Sequence[str] = ()) -> pd.Categorical:
 def design(runs: pd.DataFrame) -> pd.DataFrame:
     """An experiment at a glance: a row for each arm, with its task, its seeds and every setting that differs."""
     settings = pd.DataFrame(list(runs.settings), index=runs.arm)
-    always = (*TASK, "train_size", "epochs", "seed")
+    always = (*TASK, "train_size", "epochs", "seed", "alpha", "tau")
     keys = [key for key in settings if key in always or settings[key].nunique(dropna=False) > 1]
-    listed = (
-        settings[keys].groupby("arm", sort=False).agg(lambda values: ", ".join(map(text, values.dropna().unique())))
-    )
-    return listed.rename_axis(None)
+    by_arm = settings[keys].groupby("arm", sort=False)
+    return by_arm.agg(lambda values: ", ".join(map(text, values.dropna().unique()))).rename_axis(None)
 
 
 def text(value: object) -> str:

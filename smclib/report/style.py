@@ -35,7 +35,8 @@ COLOURS = {
 def palette(names: Iterable[str]) -> dict[str, str]:
     """A colour for each name: its own if it has one, and otherwise one that is still free."""
     names = list(dict.fromkeys(names))
-    free = itertools.cycle([colour for name, colour in COLOURS.items() if name not in names] or ["black"])
+    spare = list(COLOURS)[4:]  # the first four would be taken for vanilla or SMC-2
+    free = itertools.cycle([COLOURS[name] for name in spare if name not in names] or ["black"])
     return {name: COLOURS.get(name) or next(free) for name in names}
 
 

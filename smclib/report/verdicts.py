@@ -71,6 +71,7 @@ def judge(frame: pd.DataFrame, claims: Sequence[Contrast], primary: bool = False
             judged.append({"place": place, **difference.estimate._asdict(), **holm, "verdict": verdict})
         comparisons = pd.DataFrame(judged, columns=["place", *stats.Estimate._fields, "holm_p", "verdict"])
         row = {"claim": claim.claim, "metric": claim.metric, "paper": _papers_figure(claim, runs)}
+        used = used[used.status != "missing"]
         models = ", ".join(frames.label("model", model) for model in used.model.unique())
         row["tested_on"] = f"{models} on {frames.subject(used)}" if len(used) else "–"
         means = comparisons["mean"].dropna()
