@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.lazy import LazyModuleMixin
 
 Mix = Callable[[Tensor], Tensor]
 
@@ -21,7 +22,7 @@ def logits_of(output: Any) -> Tensor:
 def batch_norms(model: nn.Module) -> list[_BatchNorm]:
     """The layers whose running statistics the next pass would update. A lazy one has none before its first pass."""
     layers = [layer for layer in model.modules() if isinstance(layer, _BatchNorm) and layer.training]
-    return [layer for layer in layers if layer.track_running_stats and not nn.parameter.is_lazy(layer.running_mean)]
+    return [layer for layer in layers if layer.track_running_stats and not isinstance(layer, LazyModuleMixin)]
 
 
 @contextmanager

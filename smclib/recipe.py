@@ -131,7 +131,7 @@ class RunConfig(BaseModel):
 
     @property
     def label(self) -> str:
-        return " + ".join(part.traits.label for part in self.parts)
+        return " + ".join(part.label for part in self.parts)
 
     def settings(self) -> dict[str, Any]:
         """The settings in force: without those left to the machine, and those that this run ignores."""

@@ -38,6 +38,10 @@ class Part(NamedTuple):
     settings: dict[str, Any]
     traits: Traits
 
+    @property
+    def label(self) -> str:
+        return self.name if is_own(self.name) else self.kind.title.format(**self.settings)
+
 
 def find(name: str) -> type[Method]:
     kind = own_code.load(name) if is_own(name) else _built_in(name)
@@ -113,7 +117,7 @@ def planned(names: Sequence[str], settings: Settings, data: str) -> list[Part]:
     for name, kind in kinds.items():
         values = dict(settings_of(kind.setup).model_validate({**kind.defaults_on.get(data, {}), **settings}))
         traits = kind.traits(values, [other for key, other in kinds.items() if key != name])
-        parts.append(Part(name, kind, values, traits._replace(label=name) if is_own(name) else traits))
+        parts.append(Part(name, kind, values, traits))
     return parts
 
 

@@ -13,6 +13,7 @@ from smclib.values import Fraction, Positive
 
 
 class DLB(Method):
+    title = "DLB"
     search_ranges: ClassVar = {"alpha": (0.1, 1), "tau": (1, 10)}
     channels = 2
 
@@ -20,7 +21,7 @@ class DLB(Method):
     def traits(settings: Settings, others: Others) -> Traits:
         if any(other.shapes_loss() for other in others):
             raise SMCError("method dlb takes its own loss over two batches, so no other part can change that loss")
-        return Traits("DLB", gradients=2)
+        return Traits(gradients=2)
 
     def setup(self, alpha: Fraction = 1.0, tau: Positive = 3.0) -> None:
         self.alpha, self.tau = alpha, tau

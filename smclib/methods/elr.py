@@ -5,7 +5,7 @@ from typing import ClassVar
 import torch.nn.functional as F
 from torch import Tensor
 
-from smclib.methods.method import Batch, Method, Others, Settings, Traits
+from smclib.methods.method import Batch, Method
 from smclib.state import scalar
 from smclib.values import BelowOne, NonNegative
 
@@ -15,12 +15,9 @@ def _clamped(logits: Tensor) -> Tensor:
 
 
 class ELR(Method):
+    title = "ELR"
     defaults_on: ClassVar = {"cifar100": {"elr_beta": 0.9, "elr_weight": 7}}
     search_ranges: ClassVar = {"elr_beta": (0.5, 0.95), "elr_weight": (1, 10)}
-
-    @staticmethod
-    def traits(settings: Settings, others: Others) -> Traits:
-        return Traits("ELR")
 
     def setup(self, elr_beta: BelowOne = 0.7, elr_weight: NonNegative = 3.0) -> None:
         self.beta, self.weight = elr_beta, elr_weight

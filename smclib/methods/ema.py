@@ -18,11 +18,12 @@ MEASURED_SHARE = 0.1  # of an epoch's batches, on which the averaged network's b
 
 
 class EMA(Method):
+    title = "EMA"
     search_ranges: ClassVar = {"ema_decay": (0.9, 0.999)}
 
     @staticmethod
     def traits(settings: Settings, others: Others) -> Traits:
-        return Traits("EMA", plain_passes=MEASURED_SHARE)
+        return Traits(plain_passes=MEASURED_SHARE)
 
     def setup(self, ema_decay: BelowOne = 0.99) -> None:
         self.highest_decay = ema_decay

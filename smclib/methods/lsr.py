@@ -4,16 +4,13 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from smclib.methods.method import Batch, Method, Others, Settings, Traits
+from smclib.methods.method import Batch, Method
 from smclib.values import Fraction
 
 
 class LabelSmoothing(Method):
+    title = "LSR"
     search_ranges: ClassVar = {"smoothing": (0.02, 0.5)}
-
-    @staticmethod
-    def traits(settings: Settings, others: Others) -> Traits:
-        return Traits("LSR")
 
     def setup(self, smoothing: Fraction = 0.1) -> None:
         self.smoothing = smoothing

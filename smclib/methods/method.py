@@ -39,7 +39,6 @@ class Task(NamedTuple):
 class Traits(NamedTuple):
     """What a plan needs to know of a part, before there is a model."""
 
-    label: str = "Vanilla"
     gradients: int = 1  # it multiplies the number of forward and backward passes by this
     plain_passes: float = 0  # further forward passes an image, without gradient
     has_teacher: bool = False  # whether `teacher_logits` gives any
@@ -53,6 +52,7 @@ class Method:
     The hooks from `start_batch` to `after_update` are the training step, which a GPU may capture.
     """
 
+    title = "Vanilla"  # its name in tables; a setting may stand in it, in braces
     defaults_on: ClassVar[dict[str, Settings]] = {}  # by data set, where they differ from those of `setup`
     search_ranges: ClassVar[dict[str, tuple[float, float]]] = {}  # the values worth trying, when tuning
 
@@ -66,7 +66,7 @@ class Method:
 
     @staticmethod
     def traits(settings: Settings, others: Others) -> Traits:
-        """Its label and cost. It raises SMCError if it makes no sense beside the run's other parts."""
+        """Its cost. This raises SMCError if it makes no sense beside the run's other parts."""
         return Traits()
 
     @classmethod

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from smclib.methods.method import Method, Others, Settings, Traits
+from smclib.methods.method import Method
 from smclib.passes import mixed
 from smclib.seeding import generator
 from smclib.state import scalar
@@ -12,11 +12,8 @@ from smclib.values import Positive
 
 
 class Mixup(Method):
+    title = "Mixup"
     search_ranges: ClassVar = {"mixup_alpha": (0.1, 8)}
-
-    @staticmethod
-    def traits(settings: Settings, others: Others) -> Traits:
-        return Traits("Mixup")
 
     def setup(self, mixup_alpha: Positive = 1.0) -> None:
         self.alpha = mixup_alpha

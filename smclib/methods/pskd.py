@@ -4,17 +4,14 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from smclib.methods.method import Batch, Method, Others, Predict, Settings, Traits
+from smclib.methods.method import Batch, Method, Predict
 from smclib.state import scalar
 from smclib.values import Fraction
 
 
 class PSKD(Method):
+    title = "PS-KD"
     search_ranges: ClassVar = {"pskd_alpha": (0.1, 1)}
-
-    @staticmethod
-    def traits(settings: Settings, others: Others) -> Traits:
-        return Traits("PS-KD")
 
     def setup(self, pskd_alpha: Fraction = 0.8) -> None:
         self.alpha = pskd_alpha

@@ -11,12 +11,13 @@ from smclib.values import Positive
 
 
 class SAM(Method):
+    title = "SAM"
     defaults_on: ClassVar = {"cifar100": {"rho": 0.1}}
     search_ranges: ClassVar = {"rho": (0.01, 0.5)}
 
     @staticmethod
     def traits(settings: Settings, others: Others) -> Traits:
-        return Traits("SAM", gradients=2)
+        return Traits(gradients=2)
 
     def setup(self, rho: Positive = 0.05) -> None:
         self.rho = rho

@@ -16,6 +16,7 @@ def _as_number(kl_weight: float | str, info: ValidationInfo) -> float | str:
 
 
 class SelfDiscipline(Method):
+    title = "SMC-{channels}"
     defaults_on: ClassVar = {"cifar100": {"tau": 1.5}}
     search_ranges: ClassVar = {"alpha": (0.3, 1), "tau": (0.5, 4)}
     reads_predictions = False
@@ -23,12 +24,11 @@ class SelfDiscipline(Method):
 
     @staticmethod
     def traits(settings: Settings, others: Others) -> Traits:
-        label = f"SMC-{settings['channels']}"
         if settings["teacher"] == "ema" and not any(other.overrides("scored_network") for other in others):
             raise SMCError("teacher = ema needs averaged weights to teach with; add +ema to the method")
         if settings["teacher"] == "none":
-            return Traits(label, unread=("tau", "channels", "views", "kl_weight"))
-        return Traits(label, plain_passes=settings["channels"] - 1, has_teacher=True)
+            return Traits(unread=("tau", "channels", "views", "kl_weight"))
+        return Traits(plain_passes=settings["channels"] - 1, has_teacher=True)
 
     def setup(
         self,

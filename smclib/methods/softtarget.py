@@ -10,11 +10,12 @@ from smclib.values import Count, Fraction
 
 
 class SoftTarget(Method):
+    title = "SoftTarget"
     search_ranges: ClassVar = {"beta": (0.5, 0.95), "gamma": (0.1, 0.9)}
 
     @staticmethod
     def traits(settings: Settings, others: Others) -> Traits:
-        return Traits("SoftTarget", plain_passes=1 / settings["hold"])
+        return Traits(plain_passes=1 / settings["hold"])
 
     def setup(self, beta: Fraction = 0.7, gamma: Fraction = 0.5, burn_in: Count = 2, hold: Count = 2) -> None:
         self.beta, self.gamma, self.burn_in, self.hold = beta, gamma, burn_in, hold  # the paper's n_b and n_t
