@@ -268,9 +268,10 @@ def sharing(device, names=("smc", "dlb", "elr+mixup+ema", "sam"), **changes):
 @pytest.fixture
 def imitated(monkeypatch):
     """Every run on the CPU gets imitated graphs. A group's clock is the returned function, of the runs replayed."""
-    build, replayed, clock = graph.Stepper.__init__, group._replayed, {}
+    build, replayed, clock = graph.Stepper.__init__, group._seconds, {}
+    monkeypatch.setattr(group, "REPLAYS_A_PIECE", 1)
     monkeypatch.setattr(graph.Stepper, "__init__", lambda self, *a, **k: build(self, *a[:3], imitation, **k))
-    monkeypatch.setattr(group, "_replayed", lambda runs: (replayed(runs)[0], clock["seconds"](len(runs))))
+    monkeypatch.setattr(group, "_seconds", lambda runs: replayed(runs) and clock["seconds"](len(runs)))
     return lambda seconds: clock.update(seconds=seconds)
 
 
@@ -288,7 +289,7 @@ def test_a_group_grows_while_that_pays_and_its_trials_change_no_number(imitated,
 def test_runs_that_slow_or_disturb_each_other_are_trained_singly(imitated, fault, monkeypatch, capsys, tmp_path):
     imitated(lambda n: n**2 if fault == "slower" else 1)
     if fault == "interfering":
-        once, last = group._replay_once, []
+        once, last = group._replay_varied, []
 
         def disturbed(made, number):
             once(made, number)
@@ -296,7 +297,7 @@ def test_runs_that_slow_or_disturb_each_other_are_trained_singly(imitated, fault
                 made.step.totals.mul_(2)
             last.append((made, number))
 
-        monkeypatch.setattr(group, "_replay_once", disturbed)
+        monkeypatch.setattr(group, "_replay_varied", disturbed)
     sizes, resize = [], group.Group._resize
     monkeypatch.setattr(group.Group, "_resize", lambda self, new: resize(self, new) or sizes.append(self.size))
     records, _ = swept(sharing("cpu"), Store(tmp_path))
@@ -305,6 +306,16 @@ def test_runs_that_slow_or_disturb_each_other_are_trained_singly(imitated, fault
         and [record["status"] for record in records] == ["finished"] * 4
     )
     assert capsys.readouterr().err.count("one run at a time") == (fault == "interfering")
+
+
+def test_no_run_joins_one_that_cannot_be_replayed(tmp_path):
+    runs = group.Group(lambda job, event: None, size=4)
+    runs.add(sharing("cpu")[0], Store(tmp_path))
+    runs.turn()
+    assert runs.attempts[0].trainer and not runs.has_room
+    runs.attempts[0].trainer.stepper.capture = imitation
+    assert runs.has_room
+    runs.close()
 
 
 def captured(**settings):

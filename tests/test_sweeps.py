@@ -203,14 +203,15 @@ def test_the_memory_limit_is_that_of_the_processs_own_cgroup(listing, limited, t
 
 def test_runs_that_were_together_in_a_crashed_worker_are_tried_again_singly(tiny, capsys):
     Path("crashing.py").write_text(
-        "import os, smclib, smclib.engine.group\n"
-        "turn = smclib.engine.group.Group.turn\n"
-        "def widened(self):\n"
-        "    self.size = 3 if self.attempts and self.attempts[0].job.shares_device else 1\n"
-        "    if len(self) == 3: os._exit(7)\n"
-        "    if self.size == 1: turn(self)\n"
+        "import os, smclib\n"
+        "from smclib.engine.group import Group\n"
+        "sharing = lambda group: any(attempt.job.shares_device for attempt in group.attempts)\n"
+        "def crowded(group, turn=Group.turn):\n"
+        "    if len(group) == 3: os._exit(7)\n"
+        "    if not sharing(group): turn(group)\n"
         "class Crowded(smclib.Method):\n"
-        "    def start_step(self, step): smclib.engine.group.Group.turn = widened\n"
+        "    def start_step(self, step):\n"
+        "        Group.turn, Group.has_room = crowded, property(lambda group: sharing(group) or not len(group))\n"
     )
     runs = plan(tiny | {"method": "crashing:Crowded", "seed": seed} for seed in range(3))
     backlog = Backlog([Job(run) for run in runs], True, None)

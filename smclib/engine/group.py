@@ -2,8 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from smclib.data.dataset import Dataset
 from smclib.engine import proof
 from smclib.engine.attempt import Attempt
 from smclib.engine.lane import set_threads
-from smclib.engine.trainer import Trainer
+from smclib.engine.trainer import REPLAYS_A_PIECE, Trainer
 from smclib.errors import say_once
 from smclib.store import Job, Store
 
@@ -35,7 +35,9 @@ class Group:
 
     @property
     def has_room(self) -> bool:
-        return len(self) < self.size
+        """A run that cannot be replayed keeps the host busy, so no more join while one is here, or may be."""
+        sharing = [attempt.trainer for attempt in self.attempts if attempt.job.shares_device]
+        return len(self) < self.size and all(trainer and trainer.stepper.capture for trainer in sharing)
 
     def add(self, job: Job, store: Store, dataset: Dataset | None = None) -> None:
         for other in self.attempts:  # runs that share their data set share its copy on the device too
@@ -118,48 +120,59 @@ def _has_memory(trainer: Trainer, runs: int) -> bool:
 def _verdict(others: list[Trainer], newcomer: Trainer) -> int:
     """Prove that the runs can be replayed together, and time it: 1 if more would pay, -1 if this one slows them."""
     everyone = [*others, newcomer]
-    alone = [[_replayed([trainer]) for _ in range(2)] for trainer in everyone]
-    together, _ = _replayed(everyone)
-    for found, (([expected], _), ([again], _)) in zip(together, alone, strict=True):
-        proof.compare(found, expected, again)
-    with_it, without_it, by_itself = (
-        min(_replayed(runs)[1] for _ in range(2)) for runs in (everyone, others, [newcomer])
-    )
+    for trainer, found in zip(everyone, _changes(everyone), strict=True):
+        proof.compare(found, *_changes([trainer]), *_changes([trainer]))
+    with _undone(everyone):
+        with_it, without_it, by_itself = (
+            min(_seconds(runs), _seconds(runs)) for runs in (everyone, others, [newcomer])
+        )
     added = (with_it - without_it) / by_itself
     return 1 if added < 0.8 else 0 if added < 1 else -1
 
 
-def _replayed(trainers: list[Trainer]) -> tuple[list[proof.Changes], float]:
-    """What a few of these runs' steps would change if replayed at once, and the seconds that they take."""
-    with ExitStack() as cleanup:
-        befores = []
-        for trainer in trainers:
-            undo = ExitStack()
-            with trainer.lane.entered():
-                befores.append(undo.enter_context(proof.undone(trainer.step, trainer.lane)))
-            cleanup.callback(partial(_within, trainer, undo.close))
-        started = _when_idle(trainers)
+def _changes(trainers: list[Trainer]) -> list[proof.Changes]:
+    """What a few of these runs' steps would change, if replayed at the same time."""
+    with _undone(trainers) as befores:
         for number in range(1, proof.PROOF_STEPS + 1):
             for trainer in trainers:
-                _within(trainer, partial(_replay_once, trainer, number))
-        seconds = _when_idle(trainers) - started
-        pairs = zip(trainers, befores, strict=True)
-        found = [_within(trainer, partial(proof.changes, trainer.step, before)) for trainer, before in pairs]
-    _when_idle(trainers)
-    return found, seconds
+                _replay_varied(trainer, number)
+        found = []
+        for trainer, before in zip(trainers, befores, strict=True):
+            with trainer.lane.entered():
+                found.append(proof.changes(trainer.step, before))
+    return found
 
 
-def _replay_once(trainer: Trainer, number: int) -> None:
+def _replay_varied(trainer: Trainer, number: int) -> None:
     graph = next(iter(trainer.stepper.graphs.values()))
-    trainer.stepper.replay(graph, proof.varied(trainer.step, graph.example, number))
-
-
-def _within(trainer: Trainer, work: Callable[[], Any]) -> Any:
     with trainer.lane.entered():
-        return work()
+        trainer.stepper.replay(graph, proof.varied(trainer.step, graph.example, number))
 
 
-def _when_idle(trainers: list[Trainer]) -> float:
+def _seconds(trainers: list[Trainer]) -> float:
+    """How long a piece of each of these runs takes, if they are replayed at the same time."""
+    started = time.perf_counter()
+    for trainer in trainers:
+        with trainer.lane.entered():
+            for _ in range(REPLAYS_A_PIECE):
+                next(iter(trainer.stepper.graphs.values())).replay()
     for trainer in trainers:
         trainer.lane.drain()
-    return time.perf_counter()
+    return time.perf_counter() - started
+
+
+@contextmanager
+def _undone(trainers: list[Trainer]) -> Iterator[list[Any]]:
+    """`proof.undone` for each run, in its own lane. The block starts and ends with the device idle."""
+    undoing, befores = [ExitStack() for _ in trainers], []
+    try:
+        for trainer, undo in zip(trainers, undoing, strict=True):
+            with trainer.lane.entered():
+                befores.append(undo.enter_context(proof.undone(trainer.step, trainer.lane)))
+            trainer.lane.drain()
+        yield befores
+    finally:
+        for trainer, undo in zip(trainers, undoing, strict=True):
+            with trainer.lane.entered():
+                undo.close()
+            trainer.lane.drain()
