@@ -1,7 +1,7 @@
 """A run's recipe: its data, noise, model, optimiser and method, as one frozen and checked value."""
 
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -187,6 +187,13 @@ def check_read(keys: Iterable[str], configs: Iterable[RunConfig]) -> None:
         takers = methods.takers().get(name)
         reader = f"the method {' or '.join(takers)}" if takers else _READERS[key.partition(".")[0]]
         raise SMCError(f"{key} would have no effect: only {reader} takes it, and this command has no such run")
+
+
+def divided(settings: dict[str, Any], compared: Sequence[str]) -> list[dict[str, Any]]:
+    """The settings for each of several methods. One that two of their parts take, such as alpha, goes to the first."""
+    names = [set(methods.spelled(method, {})["method"].split("+")) for method in compared]
+    rivals = {key: [name for name in methods.takers().get(key, ()) if name in set().union(*names)] for key in settings}
+    return [{key: settings[key] for key in settings if own.isdisjoint(rivals[key][1:])} for own in names]
 
 
 def _in_words(error: ValidationError) -> str:

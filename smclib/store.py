@@ -16,7 +16,7 @@ from smclib.files import BUNDLED, workspace, write_text, writing
 from smclib.recipe import AUTOAUGMENT_FILL, RunConfig, default_of
 from smclib.registry import is_own
 
-FORMAT = 1  # of records and kept models; checkpoints have a version of their own
+FORMAT = 1  # of records; checkpoints and kept models have versions of their own
 NUMERICS = 1  # raise it with any change that alters a run's result by more than rounding
 
 Record = dict[str, Any]

@@ -49,7 +49,7 @@ def test_killed_twice_equals_never_killed(tiny, changes, monkeypatch):
     training.execute(ours, store)
     assert epochs == [5, 6]
     assert outcome(store.get(ours.run)) == outcome(alone.get(ours.run))
-    weights = [tensor_files.load(each.model_path(ours.run))["weights"] for each in (store, alone)]
+    weights = [torch.load(each.model_path(ours.run))["weights"] for each in (store, alone)]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
     assert list((store.folder / "checkpoints").iterdir()) == []
 
@@ -236,7 +236,7 @@ def test_a_record_and_a_checkpoint_of_format_1_open_whole(name, capsys):
     assert ours.run.id == record["id"]
     assert smclib.train(**record["config"]) == record
     Store().record_path(ours.run).unlink()
-    stored = tensor_files.load(Store().checkpoint_path(ours.run))
+    stored = torch.load(Store().checkpoint_path(ours.run))
     assert stored["trainer"]["history"] == record["history"][:2]
     resumed = smclib.train(**record["config"])
     assert resumed["history"][:2] == record["history"][:2] and "damaged" not in capsys.readouterr().err

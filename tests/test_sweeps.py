@@ -174,7 +174,7 @@ def test_wherever_a_sweep_is_cut_at_most_one_comparison_is_half_trained(device, 
 def test_workers_follow_cores_memory_gpus_and_the_users_threads(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr("joblib.cpu_count", lambda **options: 8)
-    monkeypatch.setattr(pool, "_memory_megabytes", lambda: 12_000)
+    monkeypatch.setattr(pool, "allowed_bytes", lambda: 14_000 * 2**20)
     small, large = (plan({"model": model, "seed": s} for s in range(9)) for model in ("resnet8", "densenet100_12"))
     assert pool.slots(small, "cpu") == [("cpu", 1, False)] * 8
     assert pool.slots(large, "cpu") == [("cpu", 4, False)] * 2
@@ -198,7 +198,7 @@ def test_the_memory_limit_is_that_of_the_processs_own_cgroup(listing, limited, t
     for name, content in (files | {"sys/fs/cgroup/another/memory.max": 1}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    assert pool._memory_megabytes(tmp_path) == 85
+    assert pool.allowed_bytes(tmp_path) == 100 * 2**20
 
 
 def test_runs_that_were_together_in_a_crashed_worker_are_tried_again_singly(tiny, capsys):

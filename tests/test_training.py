@@ -9,9 +9,10 @@ import pytest
 import torch
 from helpers import sets, smc, write_npz
 from PIL import Image
+from typer.testing import CliRunner
 
 import smclib
-from smclib import RunConfig, SMCError
+from smclib import RunConfig, SMCError, cli
 from smclib.data import sources
 from smclib.engine import feed
 from smclib.engine.scores import Scores, colabels, measures
@@ -60,6 +61,14 @@ def test_three_classes_and_a_last_batch_of_one_image_train_a_torchvision_model(t
     record = smclib.train(data=data, model="ResNet-18", epochs=1, batch_size=41, lr=0.01)
     assert (record["status"], record["train_size"]) == ("finished", 42)
     assert feed.batch_edges(42, 41) == [0, 42] and feed.batch_edges(43, 41) == [0, 41, 43]
+
+
+def test_with_uneven_classes_the_balanced_accuracy_is_printed_too(tmp_path):
+    random = np.random.default_rng(0)
+    arrays = {"x_train": random.integers(256, size=(200, 8, 8), dtype=np.uint8), "y_train": np.arange(200) < 10}
+    settings = ["--data", write_npz(tmp_path / "a.npz", arrays), "--model", "tiny_vgg", "--epochs", "3"]
+    printed = CliRunner().invoke(cli.app, ["train", *settings, "--set", "lr=0.01", "--set", "batch_size=16"]).stdout
+    assert "95.00%" in printed and "mean over the classes: 50.00%" in printed
 
 
 def test_calibration_and_colabels_on_known_cases():

@@ -1,6 +1,5 @@
 """An .npz file: x_train and y_train; optionally the same for val and test, and classes."""
 
-import math
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -8,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 
 from smclib.data import depth, images, layout
 from smclib.data.assembly import assemble, digests
 from smclib.data.dataset import Dataset, Row
 from smclib.errors import SMCError, unknown
+from smclib.memory import allowed_bytes
 
 MAX_UNPACKED_BYTES = 16 * 2**30
 _LESS = "choose a smaller image_size, or use an image folder, which is streamed"
@@ -91,11 +92,7 @@ def _arrays(path: Path) -> tuple[dict[str, np.ndarray], list[str]]:
 
 
 def _check_memory(needed: int, what: str) -> None:
-    import psutil
-
-    limit = Path("/sys/fs/cgroup/memory.max")  # a container may be allowed less than its host has
-    allowed = float(limit.read_text().replace("max", "inf")) if limit.exists() else math.inf
-    if needed > (free := min(psutil.virtual_memory().available, allowed - psutil.Process().memory_info().rss)):
+    if needed > (free := min(psutil.virtual_memory().available, allowed_bytes() - psutil.Process().memory_info().rss)):
         raise SMCError(f"{what} {needed / 2**30:.1f} GiB, but {free / 2**30:.1f} GiB of memory is free; {_LESS}")
 
 

@@ -149,7 +149,7 @@ def record_of(run: Run, trainer: Trainer, dataset: Dataset) -> Record:
         "train_size": len(parts.train),
         "val_size": len(parts.val or ()),
         "test_size": len(parts.test),
-        **dict.fromkeys(("test_accuracy", "test_loss", "calibration_error", "best", "selected")),
+        **dict.fromkeys(("test_accuracy", "balanced_accuracy", "test_loss", "calibration_error", "best", "selected")),
         **(trainer.results or {}),
         "history": trainer.history,
         "colabels": trainer.scorer.colabels,

@@ -21,7 +21,7 @@ def read(path: Path, device: torch.device) -> dict[str, Any] | None:
     if not path.exists():
         return None
     try:
-        content = tensor_files.load(path, device, FORMAT)
+        content = tensor_files.load(path, FORMAT, device)
         if content.get("id", path.stem) != path.stem or "trainer" not in content:
             raise DamagedError(f"{path} is damaged: it is not this run's checkpoint")
     except DamagedError as error:

@@ -121,7 +121,7 @@ def _verdict(others: list[Trainer], newcomer: Trainer) -> int:
     """Prove that the runs can be replayed together, and time it: 1 if more would pay, -1 if this one slows them."""
     everyone = [*others, newcomer]
     for trainer, found in zip(everyone, _changes(everyone), strict=True):
-        proof.compare(found, *_changes([trainer]), *_changes([trainer]))
+        proof.compare(found, _changes([trainer])[0], _changes([trainer])[0])
     with _undone(everyone):
         with_it, without_it, by_itself = (
             min(_seconds(runs), _seconds(runs)) for runs in (everyone, others, [newcomer])

@@ -15,9 +15,11 @@ from smclib.engine import tensor_files
 from smclib.engine.augment import normalised
 from smclib.errors import SMCError
 from smclib.models import build_model
+from smclib.passes import logits_of
 from smclib.recipe import RunConfig
 from smclib.registry import is_own
 
+FORMAT = 2
 Picture = Image.Image | Path | str
 
 
@@ -30,13 +32,13 @@ class Classifier(nn.Module):
         self.classes: list[str] = facts["classes"]
         self.image_size: int = facts["image_size"]
         self.mean, self.std = facts["mean"], facts["std"]
-        # A model that names no fit and no scale was trained on central squares, with 16-bit values divided by 257.
+        # Format 1 names no fit and no scale: it was trained on central squares, with 16-bit values divided by 257.
         self.fit: str = facts.get("fit", "crop")
         self.scale: Scale | None = facts.get("scale")
         self._photos: bool = facts["photos"]
 
     def forward(self, batch: Tensor) -> Tensor:
-        return self.network(batch)
+        return logits_of(self.network(batch))
 
     def preprocess(self, picture: Picture) -> Tensor:
         """A file or PIL image as the network saw its test images: (3, side, side)."""
@@ -61,7 +63,7 @@ def save_model(path: Path, model: nn.Module, config: RunConfig, dataset: Dataset
     facts = {"classes": list(dataset.classes), "image_size": dataset.image_size, "photos": dataset.is_photos}
     network = {"model": config.model, "dropout": config.dropout, "weights": dict(model.state_dict())}
     preprocessing = {"fit": config.fit, "scale": dataset.scale, "mean": mean, "std": std}
-    tensor_files.save(path, facts | network | preprocessing)
+    tensor_files.save(path, {"format": FORMAT} | facts | network | preprocessing)
 
 
 def load_model(path: Path | str, build: Callable[..., nn.Module] | None = None) -> Classifier:
@@ -69,7 +71,7 @@ def load_model(path: Path | str, build: Callable[..., nn.Module] | None = None) 
 
     For a model of your own, pass its function as `build`: a file is never allowed to choose code to run.
     """
-    stored = tensor_files.load(Path(path))
+    stored = tensor_files.load(Path(path), newest=FORMAT)
     if "weights" not in stored:
         raise SMCError(f"{path} is not a kept model; write one with `smc train --keep`")
     if build is None and is_own(stored["model"]):

@@ -44,7 +44,7 @@ def train(
     if verbose and not store.is_done(job):
         device = machine.find_device(run.config.device or on)
         dataset = sources.load(*run.config.source)
-        say(f"{dataset.describe()}\nTraining {run} on {device} ({machine.hardware(device)}).")
+        say(f"{dataset.describe(run.config)}\nTraining {run} on {device} ({machine.hardware(device)}).")
     with _showing_epochs(run.config.epochs, verbose) as on_epoch:
         outcome = execute(job, store, on_epoch, dataset)
     if verbose:

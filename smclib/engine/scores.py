@@ -86,7 +86,9 @@ class Scorer:
         """The final scores. This leaves the network at its best validation epoch, if it has a validation split."""
         self.network.load_state_dict(self.kept.setdefault("last", self._weights()))  # it may have been stopped below
         test, val = self.splits.test, self.splits.val
-        results = (yield from self._scores(test)).full()
+        scores = yield from self._scores(test)
+        recalls = [scores.right[test.labels == label].mean() for label in np.unique(test.labels)]
+        results: Entry = scores.full() | {"balanced_accuracy": rounded(100 * float(np.mean(recalls)))}
         results["best"] = {key: self._peak("test")[key] for key in ("epoch", "test_accuracy")}
         if "test" in self.kept:  # the curve saw only some test images, so score that epoch on all of them
             self.network.load_state_dict(self.kept["test"])

@@ -7,18 +7,18 @@ from typing import Any
 import torch
 
 from smclib.files import replacing
-from smclib.store import FORMAT, DamagedError, check_format
+from smclib.store import DamagedError, check_format
 
 
 def save(path: Path, content: dict[str, Any]) -> None:
     with replacing(path) as file:
         try:
-            torch.save({"format": FORMAT, **content}, file)
+            torch.save(content, file)
         except RuntimeError as error:  # torch hides a full disk behind an error of its own
             raise error.__context__ or error from None
 
 
-def load(path: Path, device: torch.device | str = "cpu", newest: int = FORMAT) -> dict[str, Any]:
+def load(path: Path, newest: int, device: torch.device | str = "cpu") -> dict[str, Any]:
     with path.open("rb") as file:
         try:
             if zipfile.ZipFile(file).testzip():  # torch itself checks no sums

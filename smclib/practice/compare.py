@@ -13,7 +13,7 @@ from smclib.errors import SMCError, say
 from smclib.files import write_text
 from smclib.plans.profile import MAX_RUNS, Cell, distinct
 from smclib.practice import output, preview
-from smclib.recipe import RunConfig, check_read
+from smclib.recipe import RunConfig, check_read, divided
 from smclib.report import contrasts, frames, page, plots, stats, style, tables
 from smclib.report.figures import BANDS
 from smclib.report.formats import Table, markdown
@@ -93,14 +93,13 @@ def _plan(data: str, methods: Sequence[str], seeds: int, equal_compute: bool, se
         raise SMCError(f"seeds = {seeds}: it must be at least 1, and a plan may have at most {MAX_RUNS:,} runs")
     for key in {"data", "method", "seed"} & settings.keys():
         raise SMCError(f"{key} cannot be set in a comparison; choose its path, its methods and its number of seeds")
-    has_val = bool(sources.load(*RunConfig.taking(**settings, data=data, method=methods[0]).source).val)
+    has_val = bool(
+        sources.load(*RunConfig.taking(**divided(settings, methods)[0], data=data, method=methods[0]).source).val
+    )
     defaults = PRACTICE | ({"val_fraction": 0} if has_val else {})
     arms: dict[str, RunConfig] = {}
-    for method in methods:
-        config = RunConfig.taking(**defaults | settings, data=data, method=method)
-        if config.method == "dlb" and any(RunConfig.of(method=other).method == "smc" for other in methods):
-            usual = RunConfig.of(method="dlb")  # the alpha and tau that were set are meant for SMC
-            config = config.model_copy(update={"alpha": usual.alpha, "tau": usual.tau})
+    for method, own in zip(methods, divided(settings, methods), strict=True):
+        config = RunConfig.taking(**defaults | own, data=data, method=method)
         if equal_compute and arms:
             first = next(iter(arms.values()))
             config = config.model_copy(update={"epochs": max(1, round(first.epochs * first.passes / config.passes))})

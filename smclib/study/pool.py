@@ -4,17 +4,16 @@ import os
 import queue
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import joblib
-import psutil
 import torch
 
 from smclib.engine.attempt import check
 from smclib.engine.group import Event
 from smclib.engine.machine import find_device
 from smclib.errors import say
+from smclib.memory import allowed_bytes
 from smclib.registry import DATASETS, MODELS
 from smclib.store import Run, Store
 from smclib.study.backlog import Backlog
@@ -34,7 +33,7 @@ def slots(runs: Sequence[Run], device: str | None = None, workers: int | None = 
     found, cores = find_device(device), joblib.cpu_count(only_physical_cores=True)
     if found.type == "cpu":
         threads = max(run.config.threads or 1 for run in runs)
-        fitting = _memory_megabytes() // (PROCESS_MEGABYTES + max(_megabytes(run) for run in runs))
+        fitting = int(0.85 * allowed_bytes() / 2**20) // (PROCESS_MEGABYTES + max(_megabytes(run) for run in runs))
         devices = ["cpu"] * max(1, min(cores // threads, fitting))
     elif found.type == "cuda" and ":" not in (device or ""):
         devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
@@ -51,18 +50,6 @@ def _megabytes(run: Run) -> int:
     side = config.image_size or (DATASETS[config.data].image_size if config.data in DATASETS else 64)
     model, gradients = MODELS.get(config.model, MODELS["vgg19_bn"]), max(part.traits.gradients for part in config.parts)
     return round(model.megabytes * max(1, config.batch_size / 128 * (side / 32) ** 2) * gradients)
-
-
-def _memory_megabytes(root: Path = Path("/")) -> int:
-    """A container or a Slurm job may be allowed less than the machine has, by its own cgroup or by one above it."""
-    limits, listing = [psutil.virtual_memory().total], root / "proc/self/cgroup"
-    files = {"": "{}/memory.max", "memory": "memory/{}/memory.limit_in_bytes"}  # cgroups of version 2, and of 1
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controller, path = line.split(":", 2)
-        for folder in (Path(path), *Path(path).parents) if controller in files else ():
-            with suppress(OSError, ValueError):  # it has no limit
-                limits.append(int(Path(f"{root}/sys/fs/cgroup/{files[controller].format(folder)}").read_text()))
-    return int(0.85 * min(limits) / 2**20)
 
 
 class Pool:
