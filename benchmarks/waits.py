@@ -128,7 +128,8 @@ def _overhead(name: str, size: int) -> str:
 
 
 def explorer() -> Iterator[Result]:
-    panel = Explorer()
+    yield "Opening the explorer on its published map", process("from smclib.explorer import Explorer; Explorer()", 3)
+    panel = Explorer(seed=2)  # no run with this seed is published
     yield "The explorer's Train, with vanilla to train first", f"{seconds(lambda: panel.train().join()):.1f} s"
     panel.alpha.value = 0.5
     yield "The explorer's Train, after that", f"{seconds(lambda: panel.train().join()):.1f} s"

@@ -29,7 +29,7 @@ Sets = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Ch
 Runs = Annotated[Path | None, Option(help="The folder of records and checkpoints.  [default: runs]")]
 Out = Annotated[Path | None, Option(help="The folder for figures, tables and report.html.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, mps...  [default: CUDA if present, else the CPU]")]
-Workers = Annotated[int | None, Option(min=1, help="Runs at a time.  [default: one for each GPU, or for each core]")]
+Workers = Annotated[int | None, Option(min=1, help="Runs at a time.  [default: several a GPU, or one a core]")]
 Model = Annotated[str | None, Option(help="A built-in or torchvision name, or package.module:function.")]
 Only = Annotated[list[str] | None, Option(help="Only this figure, table or experiment; may be repeated.")]
 Models = Annotated[list[str] | None, Option("--model", help="Only this model's runs; may be repeated.")]
@@ -85,6 +85,8 @@ def reproduce(
     for flag, value in (training | {"--device": device, "--model": models}).items():
         if value and no_train:
             raise SMCError(f"{flag} is about training, and --no-train trains nothing; choose one")
+    if no_draw and out:
+        raise SMCError("--out is where the figures go, and --no-draw draws none; choose one")
     if fresh and minutes:
         raise SMCError("--fresh would start each slice of --minutes over again; use an empty --runs folder instead")
     chosen, store = _open(profile, sets, runs)
@@ -131,10 +133,10 @@ def plan(
 @app.command()
 def train(
     data: Annotated[
-        str | None, Option(help="fashion-sample, cifar10, cifar100, imagenet, a folder or an .npz.")
+        str | None, Option(help="fashion-sample, cifar10, cifar100, imagenet, a folder, a .csv or an .npz.")
     ] = None,
     model: Model = None,
-    method: Annotated[str | None, Option(help="vanilla, lsr, dlb, sam, smc... or package.module:Class.")] = None,
+    method: Annotated[str | None, Option(help="vanilla, smc, smc+mixup+ema... or package.module:Class.")] = None,
     epochs: Epochs = None,
     seed: Annotated[int | None, Option(help="It decides the weights, order, views and label noise.")] = None,
     sets: Sets = None,
@@ -145,12 +147,9 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train one run, and print its result."""
-    from smclib.recipe import RunConfig
-
-    settings = _settings(sets, data=data, model=model, method=method, epochs=epochs, seed=seed)
-    RunConfig.of(**settings)  # a mistake is reported before torch is loaded
     from smclib.engine.run import train
 
+    settings = _settings(sets, data=data, model=model, method=method, epochs=epochs, seed=seed)
     with redirect_stdout(sys.stderr):  # a model of the user's own may print
         record = train(runs=runs, keep=keep, fresh=fresh, on=device, verbose=True, **settings)
     if as_json:
@@ -159,13 +158,15 @@ def train(
         print(f"The run diverged in epoch {len(record['history'])}, and is recorded so. Try a lower lr.")
     else:
         print(f"Test accuracy at the last epoch: {record['test_accuracy']:.2f}%")
+        if abs(record.get("balanced_accuracy", record["test_accuracy"]) - record["test_accuracy"]) >= 0.01:
+            print(f"Balanced accuracy then, the mean over the classes: {record['balanced_accuracy']:.2f}%")
         if selected := record["selected"]:
             print(f"At the best validation epoch, {selected['epoch']}: {selected['test_accuracy']:.2f}%")
 
 
 @app.command()
 def compare(
-    path: Annotated[str, Argument(help="An image folder or an .npz file.")],
+    path: Annotated[str, Argument(help="An image folder, a .csv table of labels or an .npz file.")],
     methods: Annotated[str, Option(help="Separated by commas.")] = "vanilla,smc",
     reference: Annotated[str | None, Option(help="The method to beat.  [default: the first]")] = None,
     model: Model = None,

@@ -56,8 +56,8 @@ def here(monkeypatch):
     """Train in this process, and keep the list of what was trained."""
     trained = []
 
-    def launch(runs, store):
-        trained.extend(each for each in runs if execute(Job(each, threads=1), store) == "trained")
+    def launch(cells, store):
+        trained.extend(each for each in distinct(cells) if execute(Job(each, threads=1), store) == "trained")
 
     monkeypatch.setattr(studies, "launch", launch)
     monkeypatch.setattr(studies, "display", lambda _: None)

@@ -64,8 +64,8 @@ def test_a_comparison_that_cannot_answer_is_refused(options, message):
 def quickly(monkeypatch):
     """`compare` with its runs trained in this process, and its figure not drawn."""
 
-    def launch(runs, store, yes, keep, **how):
-        for run in runs:
+    def launch(cells, store, yes, keep, **how):
+        for run in (cell.run for cell in cells):
             smclib.train(runs=store.folder, keep=store.folder / "last.pt" if keep else None, **run.config.settings())
 
     monkeypatch.setattr("smclib.practice.compare.launch", launch)

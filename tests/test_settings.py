@@ -143,9 +143,9 @@ def test_set_changes_every_run_but_leaves_sweeps_and_arms_their_meaning():
 
 def test_the_paper_plan_is_the_whole_protocol_and_needs_no_data():
     own = [cell for cell in Profile("paper").cells if cell.experiment.startswith(("table", "figure"))]
-    assert len(distinct(cell for cell in own if "(" not in cell.arm)) == 368
+    assert len(distinct(cell for cell in own if "(" not in cell.arm)) == 426
     plan = json.loads(smc("plan", "paper", "--json").stdout)
-    assert plan["total"] == len(plan["runs"]) == plan["done"] + plan["missing"] > 368
+    assert plan["total"] == len(plan["runs"]) == plan["done"] + plan["missing"] > 426
 
 
 @pytest.mark.parametrize(

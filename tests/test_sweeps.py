@@ -155,14 +155,14 @@ def test_a_bad_run_stops_the_sweep_before_any_is_trained(tiny):
 @pytest.mark.parametrize(("device", "first"), [("cuda", "vgg19_bn"), ("cpu", "resnet56")])
 def test_wherever_a_sweep_is_cut_at_most_one_comparison_is_half_trained(device, first):
     cells = [cell for cell in Profile("paper").cells if cell.role != "imagenet"]
-    order = cost.cheapest_first([(cell.experiment, cell.run) for cell in cells], device)
+    order = cost.cheapest_first(cells, device)
     assert sorted(run.id for run in order) == sorted({cell.run.id for cell in cells})
     table1 = [(run.config.model, run.config.data, run.config.seed) for run in order[:18]]
     assert table1 == [(first, "cifar100", seed) for seed in range(3) for _ in range(6)]
     comparisons = {}
-    for experiment, _, _, run in cells:
-        config = run.config
-        comparisons.setdefault((experiment, config.model, config.label_noise, config.seed), set()).add(run.id)
+    for cell in cells:
+        config = cell.run.config
+        comparisons.setdefault((cell.experiment, config.model, config.label_noise, config.seed), set()).add(cell.run.id)
     done, unfinished = set(), None
     for run in order:  # each run either starts a comparison, or goes on with one that the last run left unfinished
         done.add(run.id)

@@ -54,9 +54,9 @@ def _fingerprint(configs: list["RunConfig"]) -> str:
     """That of the one source that these runs share. Only the images can show that a setting is idle, so say it here."""
     data, _, fit = configs[0].source
     if data == "imagenet":
-        from smclib.data import imagenet_files
+        from smclib.data import imagenet
 
-        return imagenet_files.fingerprint()
+        return imagenet.fingerprint()
     if data in DATASETS:
         return DATASETS[data].fingerprint
     dataset = load(*configs[0].source)

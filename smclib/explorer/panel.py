@@ -48,7 +48,7 @@ class Explorer:
         offered = {name: settings_of(*source) | settings for name, source in MAPS.items()}
         self._maps = {name: each for name, each in offered.items() if len(Scene(self._store, each).tried) > 1}
         self.maps = widgets.Dropdown(options=list(self._maps), value=None, description="Map", layout={"width": "330px"})
-        self.data = widgets.Text(description="Data", placeholder="a folder or an .npz file", continuous_update=False)
+        self.data = widgets.Text(description="Data", placeholder="a folder, a .csv or an .npz", continuous_update=False)
         self.load_button = widgets.Button(description="Load", layout=narrow)
         self.model = widgets.Dropdown(description="Model", layout={"width": "210px"})
         self.noise = widgets.Dropdown(description="Label noise", layout={"width": "170px"})

@@ -10,6 +10,7 @@ import torch
 from smclib.data import sources
 from smclib.engine import machine
 from smclib.files import resource
+from smclib.plans.profile import Cell
 from smclib.recipe import RunConfig
 from smclib.registry import DATASETS
 from smclib.store import Run
@@ -84,17 +85,17 @@ def describe(runs: Sequence[Run], device: str | None = None) -> str:
     return text
 
 
-def cheapest_first(comparisons: Iterable[tuple[str, Run]], device: str | None = None) -> list[Run]:
-    """The runs, each given with its experiment, so that each comparison is whole before the next one starts.
+def cheapest_first(cells: Iterable[Cell], device: str | None = None) -> list[Run]:
+    """The cells' runs, ordered so that each comparison is whole before the next one starts.
 
     A comparison is the runs of one experiment that have the same model, data, noise and seed. Cheaper models come
     first; for each, the experiments keep the plan's order, and go seed by seed.
     """
     models: dict[str, dict[tuple[object, ...], list[Run]]] = {}
-    for experiment, run in comparisons:
-        config = run.config
+    for cell in cells:
+        config = cell.run.config
         conditions = models.setdefault(config.model, {})
-        conditions.setdefault((experiment, config.data, config.train_size, config.label_noise), []).append(run)
+        conditions.setdefault((cell.experiment, config.data, config.label_noise), []).append(cell.run)
 
     def least(conditions: dict[tuple[object, ...], list[Run]]) -> float:
         return min(seconds(run.config, kind_of(device)) for run in next(iter(conditions.values())))

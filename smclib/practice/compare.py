@@ -11,14 +11,14 @@ from smclib.data import sources, splits, summary
 from smclib.data.dataset import Split
 from smclib.errors import SMCError, say
 from smclib.files import write_text
-from smclib.plans.profile import MAX_RUNS, Cell, distinct
+from smclib.plans.profile import MAX_RUNS, Cell
 from smclib.practice import output, preview
 from smclib.recipe import RunConfig, check_read, divided
 from smclib.report import contrasts, frames, page, plots, stats, style, tables
 from smclib.report.figures import BANDS
 from smclib.report.formats import Table, markdown
 from smclib.store import Record, Store
-from smclib.study.launch import launch
+from smclib.study.sweep import launch
 
 # A practitioner's run: short, and stopped early by a validation split.
 PRACTICE: dict[str, Any] = {"epochs": 30, "batch_size": 64, "val_fraction": 0.1, "curve_size": 200}
@@ -71,7 +71,7 @@ def compare(
     write_text(folder / "data.md", preview.as_markdown(dataset, config))
     page.write(folder / "data.html", title, "The images, before any training.", [folder / "data.md"], [])
     say(f"To see some images as the network will, open {folder / 'data.html'}")
-    launch(distinct(cells), store, yes, device=on, workers=workers, keep=keep)
+    launch(cells, store, yes, device=on, workers=workers, keep=keep)
 
     frame, baseline = frames.results("", cells, store), cells[0].arm
     metrics = METRIC, "selected_epoch", "test_accuracy", "seconds"

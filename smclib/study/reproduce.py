@@ -16,7 +16,7 @@ from smclib.registry import match
 from smclib.store import Store
 from smclib.study import folders
 from smclib.study.chapters import chapters, execute
-from smclib.study.launch import launch
+from smclib.study.sweep import launch
 
 DRAWING_SECONDS = 90  # enough to run every notebook on a slow machine
 PAPER = "Self-discipline on multiple channels"
@@ -80,8 +80,9 @@ def reproduce(
 ) -> Path | None:
     """Returns the report's path, if one is drawn. `how` is as for `launch`."""
     runs = distinct(selection.cells)
-    check_writable(out)
-    outcomes = launch(runs, store, wait=draw, **how) if train else Counter()
+    if draw:
+        check_writable(out)
+    outcomes = launch(selection.cells, store, wait=draw, **how) if train else Counter()
     if not draw:
         return None
     if outcomes["trained"] and how.get("deadline") and how["deadline"] - time.time() < DRAWING_SECONDS:

@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 
 from smclib.errors import unknown
 from smclib.files import write_text
-from smclib.plans.profile import Profile, distinct
+from smclib.plans.profile import Profile
 from smclib.report import contrasts, formats, frames, style
 from smclib.study import folders
 from smclib.study.chapters import HEADLESS, chapters
-from smclib.study.launch import launch
+from smclib.study.sweep import launch
 
 
 class Study:
@@ -50,7 +50,7 @@ class Study:
         if changes and not self._chosen_out:
             self.out = folders.figures(profile.name, profile.overrides | changes)
         if self.train and (due := [cell for cell in cells if changes or cell.experiment in profile.required]):
-            launch(distinct(due), self.store)
+            launch(due, self.store)
         return frames.results(folders.changed(profile.name, profile.applied(names) | changes), cells, self.store)
 
     def show(self, name: str, output: Figure | formats.Table | str) -> None:

@@ -1,15 +1,55 @@
 """Training many runs, so that a sweep which is cut short holds whole comparisons."""
 
+import math
+import os
+import time
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
+import torch
+
+from smclib.data import imagenet
 from smclib.errors import OutOfTime, SMCError, say
 from smclib.files import check_writable
 from smclib.plans import cost
+from smclib.plans.profile import Cell
 from smclib.store import Job, Run, Store
 from smclib.study.backlog import Backlog
 from smclib.study.cluster import Cluster
 from smclib.study.pool import Pool, slots
+
+
+def launch(cells: Sequence[Cell], store: Store, yes: bool = False, fresh: bool = False, **how: Any) -> Counter[str]:
+    """Give the cost, ask if it is large, and train what is missing. `how` is as for `sweep`.
+
+    ImageNet's runs are left out if its files are not here.
+    """
+    device = how.get("device")
+    runs = cost.cheapest_first(cells, device)
+    missing = [run for run in runs if fresh or store.get(run) is None]
+    if not imagenet.is_present():
+        absent = {run.id for run in missing if run.config.data == "imagenet"}
+        if absent:
+            say(f"Leaving out {len(absent)} ImageNet runs. {imagenet.how_to_supply()}.")
+        runs, missing = ([run for run in group if run.id not in absent] for group in (runs, missing))
+    if missing:
+        say(f"{len(runs)} runs, {len(missing)} of them to train. {cost.describe(missing, device)}")
+        kind = cost.kind_of(device)
+        at_once = torch.cuda.device_count() if kind == "cuda" else os.cpu_count()
+        allowed = (how.get("deadline") or math.inf) - time.time()
+        if not yes and min(allowed, cost.estimate(missing)[kind] / (at_once or 1)) > cost.DAY:
+            _ask()
+    return sweep(runs, store, fresh=fresh, **how)
+
+
+def _ask() -> None:
+    try:
+        answer = input("That may take more than a day. It can be stopped and resumed at any time. Start? [y/N] ")
+    except (EOFError, NotImplementedError):
+        answer = ""
+    if answer.strip().lower() not in ("y", "yes"):
+        raise SMCError("nothing was started; pass --yes to start without being asked")
 
 
 def sweep(
