@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -161,6 +162,7 @@ def _names() -> list[str]:
     return [*RunConfig.model_fields, *methods.takers()]
 
 
+@cache
 def default_of(key: str) -> Any:
     """The plain default of a setting. If several parts take it, it is the first one's."""
     if key in methods.takers():

@@ -165,7 +165,7 @@ def test_a_zipped_folder_is_to_be_unpacked(clean):
 
 
 def test_images_too_large_for_the_memory_or_the_disk_are_refused_by_size(tmp_path, clean, pictures, monkeypatch):
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2**27))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2**27, total=2**40))
     monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=2**27))
     for data in (write_npz(tmp_path / "a.npz", pictures), clean):
         with pytest.raises(SMCError, match=r"at 1024 px its 60 images take 0\.2 GiB, but .*0\.1 GiB"):

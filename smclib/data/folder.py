@@ -92,7 +92,7 @@ def _read(pixels: Path) -> tuple[np.ndarray | OnDisk, np.ndarray, Any]:
 def _write(target: Path, root: Path, rows: list[Row], size: int | None, fit: str) -> None:
     others = {row.path for row in rows if not images.is_image(row.path)}
     rows = [row for row in rows if row.path not in others]
-    shapes, scale = _survey(root, rows)
+    shapes, scale, thumbnails = _survey(root, rows)
     size = size or images.default_size(shapes, fit)
     shape = len(rows), size, size, 3
     if (needed := math.prod(shape)) > (free := shutil.disk_usage(target.parent).free):
@@ -102,6 +102,8 @@ def _write(target: Path, root: Path, rows: list[Row], size: int | None, fit: str
         )
 
     def decoded(row: Row) -> np.ndarray:
+        if (pixels := thumbnails.pop(row.path, None)) is not None and pixels.shape == shape[1:]:
+            return pixels
         with images.opened(row.path) as image:
             return np.ascontiguousarray(images.resized(images.to_rgb(image, scale), size, fit))
 
@@ -117,17 +119,22 @@ def _write(target: Path, root: Path, rows: list[Row], size: int | None, fit: str
         np.savez(file, hashes=hashes, facts=json.dumps(facts))
 
 
-def _survey(root: Path, rows: list[Row]) -> tuple[list[tuple[int, int]], depth.Scale | None]:
-    """Each image's shape, and the scale for the deep ones. Only those are decoded."""
-    shapes, extents = [], defaultdict(list)
+def _survey(root: Path, rows: list[Row]) -> tuple[list[tuple[int, int]], depth.Scale | None, dict[str, np.ndarray]]:
+    """Each image's shape, and the scale for the deep ones.
+
+    Opening a thumbnail costs about as much as decoding it, so those are decoded now, and returned by their paths.
+    """
+    shapes, extents, thumbnails = [], defaultdict(list), {}
     for row in sorted(rows, key=lambda row: row.split != "train"):
         with images.opened(row.path) as image:
             shapes.append(image.size)
             if (values := images.deep_values(image)) is not None:
                 kind = "floating-point" if values.dtype.kind == "f" else "whole-number"
                 extents[f"the {kind} {row.split} images"].append(depth.extents(values[None]))
+            elif image.width == image.height <= 64 and len(rows) * image.width**2 * 3 <= MAX_BYTES_IN_MEMORY:
+                thumbnails[row.path] = np.asarray(images.to_rgb(image))
     try:
-        return shapes, depth.choose({name: np.concatenate(found) for name, found in extents.items()})
+        return shapes, depth.choose({name: np.concatenate(found) for name, found in extents.items()}), thumbnails
     except SMCError as error:
         raise SMCError(f"{root}: {error}") from None
 

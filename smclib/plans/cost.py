@@ -41,12 +41,13 @@ def _sizes(data: str, image_size: int | None, fit: str) -> tuple[int, int, int]:
 
 
 def _speed(name: str, kind: str) -> dict[str, Any]:
-    """A model that was timed on a CPU only is taken to gain from this device what VGG19-BN gains."""
-    here, cpu = speeds()[kind]["models"], speeds()["cpu"]["models"]
-    if name in here or name not in cpu:
+    """A model that was timed only on another kind of device is taken to gain from this one what VGG19-BN gains."""
+    here = speeds()[kind]["models"]
+    there = next((each["models"] for each in speeds().values() if name in each["models"]), None)
+    if name in here or there is None:
         return here.get(name, here["vgg19_bn"])
-    gain = here["vgg19_bn"]["images_per_second"] / cpu["vgg19_bn"]["images_per_second"]
-    return cpu[name] | {"images_per_second": gain * cpu[name]["images_per_second"]}
+    gain = here["vgg19_bn"]["images_per_second"] / there["vgg19_bn"]["images_per_second"]
+    return {"images_per_second": gain * there[name]["images_per_second"], "image_size": there[name]["image_size"]}
 
 
 def seconds(config: RunConfig, kind: str | None = None) -> float:
@@ -75,12 +76,14 @@ def estimate(runs: Iterable[Run]) -> dict[str, float]:
 
 def describe(runs: Sequence[Run], device: str | None = None) -> str:
     """One line, about the user's own device. Where that would take days, it says what a GPU would take."""
-    kind, totals = kind_of(device), estimate(runs)
+    kind = kind_of(device)
+    totals = {each: sum(seconds(run.config, each) for run in runs) for each in {kind, "cuda"}}
     unit = "GPU" if kind == "cuda" else "CPU core"
     text = f"Estimated cost: about {duration(totals[kind])} of one {unit} (as timed on {speeds()[kind]['hardware']})."
     if kind != "cuda" and totals[kind] > DAY:
         text += f" One GPU would take about {duration(totals['cuda'])} ({speeds()['cuda']['hardware']})."
-    if untimed := sorted({run.config.model for run in runs} - speeds()["cpu"]["models"].keys()):
+    timed = {name for each in speeds().values() for name in each["models"]}
+    if untimed := sorted({run.config.model for run in runs} - timed):
         text += f" Never timed, and so counted as vgg19_bn: {', '.join(untimed)}."
     return text
 
