@@ -1,4 +1,4 @@
-"""Draw docs/performance.md's tables, and the speeds that `smc plan` uses, from benchmarks/results.
+"""Draw the manual's tables of measurements, and the speeds that `smc plan` uses, from benchmarks/results.
 
 python benchmarks/page.py
 """
@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -131,16 +131,48 @@ def speeds(rows: list[Row]) -> Row:
     return {"hardware": f"{first['hardware']}, {first['precision']}", "cores": cores, "models": models}
 
 
+def pivoted(rows: list[Row]) -> str:
+    """A line for each way, and a column for each data set."""
+    scores = {(row["way"], row["data"]): f"{row['balanced']:.1f}" for row in rows}
+    ways, names = (list(dict.fromkeys(key[axis] for key in scores)) for axis in (0, 1))
+    return grid(["", *(f"`{name}`" for name in names)], ([w, *(scores.get((w, n), "–") for n in names)] for w in ways))
+
+
+def own_images(rows: list[Row]) -> dict[str, str]:
+    probe, suspects, predict = ([r for r in rows if r["part"] == part] for part in ("probe", "suspects", "predict"))
+
+    def by_seed(way: str, key: str, form: str) -> str:
+        values = [row[key] for row in probe if row["way"] == way]
+        return f"{fmean(values):{form}} ({', '.join(format(value, form) for value in values)})"
+
+    measures = {"balanced": ".1f", "top_100": ".0f", "seconds": ".0f"}
+    probed = [[way, *(by_seed(way, *m) for m in measures.items())] for way in dict.fromkeys(r["way"] for r in probe)]
+    found = [
+        [row["network"].capitalize(), f"{row['labels'].capitalize()}, {row['wrong']:.0%} wrong", row["way"]]
+        + [f"{row[key]:.2f}" if key in row else "–" for key in ("f1", "average_precision")]
+        + [f"{row['flagged']:.1%}", f"{row['seconds']:.0f}"]
+        for row in suspects
+    ]
+    timed = [[f"{row['files']:,}", row["way"], f"{row['seconds']:.1f}"] for row in predict]
+    return {
+        "probe": grid(["", "Balanced accuracy (%)", "Wrong labels among the top 100", "Seconds"], probed),
+        "suspects": grid(["Network", "Labels", "", "F1", "Average precision", "Flagged", "Core-seconds"], found),
+        "predict": grid(["Files", "", "Seconds"], timed),
+    }
+
+
 def main() -> None:
-    kinds = sorted({path.stem for path in RESULTS.glob("*.jsonl")} - {"waits"})
-    devices = {kind: read(RESULTS / f"{kind}.jsonl") for kind in kinds}
-    waits = grid(["What", "Measured"], ([row["what"], row["result"]] for row in read(RESULTS / "waits.jsonl")))
-    page = ROOT / "docs" / "performance.md"
-    text = page.read_text()
-    for name, content in (("speed", "\n\n".join(map(section, devices.values()))), ("waits", waits)):
-        before, _, after = re.split(rf"(?s)(<!-- {name} -->.*<!-- /{name} -->)", text)
-        text = f"{before}<!-- {name} -->\n{content}\n<!-- /{name} -->{after}"
-    page.write_text(text)
+    devices = {kind: read(RESULTS / f"{kind}.jsonl") for kind in ("cpu", "cpu-float32", "cuda")}
+    tried = read(RESULTS / "defaults.jsonl")
+    tables = {
+        "speed": "\n\n".join(map(section, devices.values())),
+        "waits": grid(["What", "Measured"], ([row["what"], row["result"]] for row in read(RESULTS / "waits.jsonl"))),
+        **own_images(read(RESULTS / "own-images.jsonl")),
+        **{part: pivoted([row for row in tried if row["part"] == part]) for part in ("relabel", "fine-tune")},
+    }
+    for page in (ROOT / "docs").glob("*.md"):
+        marked = r"(?s)(<!-- ([\w-]+) -->\n).*?(<!-- /\2 -->)"
+        page.write_text(re.sub(marked, lambda found: f"{found[1]}{tables[found[2]]}\n{found[3]}", page.read_text()))
     stored = {device: speeds(rows) for device, rows in devices.items()}
     (ROOT / "params" / "shared" / "speeds.json").write_text(json.dumps(stored, indent=1) + "\n")
 

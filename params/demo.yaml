@@ -7,6 +7,7 @@ defaults: {model: tiny_vgg, image_size: 14, epochs: 100, batch_size: 64, curve_s
 datasets:
   cifar100: {data: fashion-sample, train_size: 250, tau: 1.5, cutout: 0.25}
   cifar10: {data: fashion-sample, train_size: 560, colabels: true}
+  cifar10n-worst: {data: fashion-sample, train_size: 560, label_noise: 0.4, val_fraction: 0.1}
   imagenet: {data: fashion-sample, epochs: 12, curve_size: 2000, schedule: step}
 
 experiments:
@@ -25,6 +26,13 @@ experiments:
     - {data: cifar10, arms: [Vanilla, Dropout, SoftTarget, SMC-2]}
     - {data: cifar10, seed: 0, label_noise: 0.4, val_fraction: 0.1, arms: [Vanilla, SoftTarget, SMC-2]}
   softtarget_sweep: {data: cifar10, arms: [SoftTarget], seed: 0, sweep: {beta: [0.7, 0.9], gamma: [0.5, 0.8]}}
+  human_labels:
+    data: cifar10n-worst
+    seed: 0
+    arms: [Vanilla (equal compute), SMC-2, Mixup (equal compute), ELR (equal compute), ELR + Mixup + EMA, &recipe SMC-2 + Relabel + Mixup]
+  clean_labels: {data: cifar10, seed: 0, arms: [Vanilla (equal compute), SMC-2, *recipe]}
+  pieces: {data: cifar10n-worst, seed: 0, arms: [*recipe, Without mixup, Without relabelling]}
+  tuning: {data: cifar10n-worst, seed: 0, epochs: 40, trials: 4, arms: [Vanilla (equal compute), *recipe]}
   grid:
     {data: fashion-sample, arms: [Vanilla, SMC-2], train_size: 800, epochs: 90, curve_size: 200, label_noise: 0.4,
      val_fraction: 0.37, sweep: {alpha: [0.1, 0.3, 0.5, 0.7, 0.9], tau: [1, 1.5, 2, 5, 10]}}

@@ -4,6 +4,7 @@ summary: The paper's whole protocol, with the controls and rivals that it leaves
 defaults: {epochs: 200, seed: [0, 1, 2], model: [vgg19_bn, resnet56, resnet110, preresnet110, wrn28_10, densenet100_12]}
 datasets:
   cifar10: {colabels: true}
+  cifar10n-worst: {model: cifar_resnet34, val_fraction: 0.1}
   imagenet: {model: alexnet, epochs: 90}
 
 primary:
@@ -50,3 +51,13 @@ experiments:
     - {data: cifar10, model: vgg19_bn, arms: &soft [Vanilla, Dropout, SoftTarget, SMC-2]}
     - {data: cifar10, model: vgg19_bn, arms: *soft, label_noise: 0.4, val_fraction: 0.1}
   softtarget_sweep: {data: cifar10, model: vgg19_bn, arms: [SoftTarget], seed: 0, sweep: {beta: [0.5, 0.7, 0.9], gamma: [0.2, 0.5, 0.8]}}
+
+  # This suite's own recipe, at equal compute, on the network that the literature on noisy labels uses.
+  human_labels:
+    data: cifar10n-worst
+    arms: &six [Vanilla (equal compute), SMC-2, Mixup (equal compute), ELR (equal compute), ELR + Mixup + EMA, &recipe SMC-2 + Relabel + Mixup]
+  clean_labels: {data: cifar10, model: cifar_resnet34, arms: *six}
+  pieces: {data: cifar10n-worst, arms: [*recipe, Without mixup, Without relabelling, Without alignment, Without sharpening, PS-KD (equal compute), EMA (equal compute)]}
+  tuning: {data: cifar10n-worst, trials: 8, arms: [Vanilla (equal compute), SMC-2, ELR (equal compute), *recipe]}
+
+optional: [pieces, tuning]  # each is trained only when `--only` names it

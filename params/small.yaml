@@ -6,6 +6,7 @@ defaults: {model: small_vgg, epochs: 60, batch_size: 64, curve_size: 1000, seed:
 datasets:
   cifar10: {train_size: 4000, colabels: true}
   cifar100: {train_size: 5000}
+  cifar10n-worst: {train_size: 4000, val_fraction: 0.1}
   imagenet: {data: cifar100, model: tiny_vgg, image_size: 16, train_size: 10000, epochs: 30, schedule: step, tau: 1}
 
 # These four were fixed before SMC was run on this profile. Everything else is exploratory.
@@ -43,5 +44,20 @@ experiments:
   softtarget_sweep: {data: cifar10, arms: [SoftTarget], seed: 0, sweep: {beta: [0.5, 0.7, 0.9], gamma: [0.2, 0.5, 0.8]}}
   grid: {data: cifar10, arms: [Vanilla, SMC-2], seed: [0, 1], label_noise: 0.4, val_fraction: 0.1, sweep: {alpha: [0.1, 0.3, 0.5, 0.7, 0.9], tau: [1, 1.5, 2, 5, 10]}}
 
-# The grid is a map for the explorer. It takes hours, so it is trained only by `smc reproduce small --only grid`.
-optional: [grid]
+  # This suite's own recipe, at equal compute. Its defaults were settled under seed 0, so these start at 1.
+  human_labels:
+    data: cifar10n-worst
+    seed: &five [1, 2, 3, 4, 5]
+    arms: &six [Vanilla (equal compute), SMC-2, Mixup (equal compute), ELR (equal compute), ELR + Mixup + EMA, &recipe SMC-2 + Relabel + Mixup]
+  clean_labels: {data: cifar10, seed: *five, arms: *six}
+  planted_noise:
+    - {data: cifar10, seed: *five, arms: *six, label_noise: 0.4, val_fraction: 0.1}
+    - {data: cifar100, seed: *five, arms: *six, label_noise: 0.4, val_fraction: 0.1}
+  other_labels:
+    - {data: cifar10, seed: [1, 2], arms: *six, label_noise: 0.3, noise_kind: pair, val_fraction: 0.1}
+    - {data: cifar100, seed: [1, 2], arms: *six}
+  pieces: {data: cifar10n-worst, seed: [1, 2], arms: [*recipe, Without mixup, Without relabelling, Without alignment, Without sharpening, PS-KD (equal compute), EMA (equal compute)]}
+  tuning: {data: cifar10n-worst, seed: [1, 2, 3], trials: 8, arms: [Vanilla (equal compute), SMC-2, ELR (equal compute), *recipe]}
+
+# These take hours and are not all published, so each is trained only when named: `smc reproduce small --only grid`.
+optional: [grid, human_labels, clean_labels, planted_noise, other_labels, pieces, tuning]

@@ -29,7 +29,7 @@ if ! has "$python"; then
     fi
     python=$root/.venv/bin/python
 fi
-if ! has "$python" ${extra:+pytest xdist hypothesis playwright ruff mypy ray lightning transformers}; then
+if ! has "$python" ${extra:+pytest xdist hypothesis playwright ruff mypy ray timm lightning transformers}; then
     echo "Installing into $(dirname "$(dirname "$python")"). The first time, this downloads PyTorch, which is large." >&2
     (cd "$root" && "$python" -m pip install --quiet --constraint constraints.txt --editable ".${extra:+[$extra]}") >&2
 fi

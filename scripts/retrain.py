@@ -56,7 +56,7 @@ def audit(profile: Profile, count: int, seed: int, scratch: Store) -> bool:
     print("| Record | Run | Published | Retrained | Agrees |\n|---|---|---|---|---|", flush=True)
     agreements = []
     for key in random.Random(seed).sample(sorted(cells), count):
-        (_, arm, _, run), old = cells[key], published[key]
+        arm, run, old = cells[key].arm, cells[key].run, published[key]
         execute(Job(run, threads=old["machine"]["threads"] if old["machine"]["device"] == "cpu" else None), scratch)
         new = scratch.get(run)
         assert new is not None

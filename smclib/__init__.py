@@ -5,20 +5,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from smclib.engine.kept import load_model
-    from smclib.engine.run import train
     from smclib.errors import SMCError
     from smclib.lookahead import Lookahead, MultiView
     from smclib.methods.method import Batch, Method
     from smclib.models import build_model
     from smclib.practice.compare import compare
+    from smclib.practice.train import train
     from smclib.recipe import RunConfig
+    from smclib.relabel import Relabel
     from smclib.report.frames import load_records
     from smclib.smc import SMC
     from smclib.study.study import Study
 
 __version__ = "0.1.0"
 __all__ = [
-    "SMC", "Batch", "Lookahead", "Method", "MultiView", "RunConfig", "SMCError", "Study",
+    "SMC", "Batch", "Lookahead", "Method", "MultiView", "Relabel", "RunConfig", "SMCError", "Study",
     "build_model", "compare", "load_model", "load_records", "train",
 ]  # fmt: skip
 
@@ -29,6 +30,7 @@ _HOMES = {
     "Lookahead": "lookahead",
     "Method": "methods.method",
     "MultiView": "lookahead",
+    "Relabel": "relabel",
     "RunConfig": "recipe",
     "SMCError": "errors",
     "Study": "study.study",
@@ -36,7 +38,7 @@ _HOMES = {
     "compare": "practice.compare",
     "load_model": "engine.kept",
     "load_records": "report.frames",
-    "train": "engine.run",
+    "train": "practice.train",
 }
 
 

@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from smclib.errors import OutOfTime, SMCError, say
 from smclib.files import is_workspace, workspace
+from smclib.registry import COMPARED
 
 if TYPE_CHECKING:
     from smclib.plans.profile import Profile
@@ -30,7 +31,7 @@ Runs = Annotated[Path | None, Option(help="The folder of records and checkpoints
 Out = Annotated[Path | None, Option(help="The folder for figures, tables and report.html.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1, mps...  [default: CUDA if present, else the CPU]")]
 Workers = Annotated[int | None, Option(min=1, help="Runs at a time.  [default: several a GPU, or one a core]")]
-Model = Annotated[str | None, Option(help="A built-in or torchvision name, or package.module:function.")]
+Model = Annotated[str | None, Option(help="A built-in or torchvision name, timm/NAME, or package.module:function.")]
 Only = Annotated[list[str] | None, Option(help="Only this figure, table or experiment; may be repeated.")]
 Models = Annotated[list[str] | None, Option("--model", help="Only this model's runs; may be repeated.")]
 Epochs = Annotated[int | None, Option(help="How many epochs to train for.")]
@@ -108,12 +109,12 @@ def plan(
 ) -> None:
     """Count a profile's runs, and estimate their cost."""
     from smclib.plans import cost
-    from smclib.plans.profile import distinct
+    from smclib.plans.profile import needed
     from smclib.study.reproduce import select
 
     chosen, store = _open(profile, sets, runs)
     cells = select(chosen, only or (), models or ()).cells
-    planned = distinct(cells)
+    planned = needed(cells, store)
     missing = [run for run in planned if store.get(run) is None]
     counts = {"total": len(planned), "done": len(planned) - len(missing), "missing": len(missing)}
     if as_json:
@@ -123,7 +124,7 @@ def plan(
     print(f"{chosen.name}: {chosen.summary}\n\n{'Experiment':20}{'Runs':>6}{'Missing':>9}")
     lacking = {run.id for run in missing}
     for experiment in dict.fromkeys(cell.experiment for cell in cells):
-        ids = {cell.run.id for cell in cells if cell.experiment == experiment}
+        ids = {run.id for run in needed([cell for cell in cells if cell.experiment == experiment], store)}
         print(f"{experiment:20}{len(ids):6}{len(ids & lacking):9}")
     print("\n{total} runs in all, counting shared ones once: {done} done, {missing} missing.".format(**counts))
     if missing:
@@ -133,7 +134,7 @@ def plan(
 @app.command()
 def train(
     data: Annotated[
-        str | None, Option(help="fashion-sample, cifar10, cifar100, imagenet, a folder, a .csv or an .npz.")
+        str | None, Option(help="A folder, a .csv, an .npz, or a name such as cifar10 or cifar10n-worst.")
     ] = None,
     model: Model = None,
     method: Annotated[str | None, Option(help="vanilla, smc, smc+mixup+ema... or package.module:Class.")] = None,
@@ -142,16 +143,17 @@ def train(
     sets: Sets = None,
     runs: Runs = None,
     keep: Annotated[Path | None, Option(help="Write the trained model to this file.")] = None,
+    suspects: Annotated[Path | None, Option(help="Write the labels to check to this .csv file.")] = None,
     fresh: Fresh = False,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
     """Train one run, and print its result."""
-    from smclib.engine.run import train
+    from smclib.practice.train import train
 
     settings = _settings(sets, data=data, model=model, method=method, epochs=epochs, seed=seed)
     with redirect_stdout(sys.stderr):  # a model of the user's own may print
-        record = train(runs=runs, keep=keep, fresh=fresh, on=device, verbose=True, **settings)
+        record = train(runs=runs, keep=keep, suspects=suspects, fresh=fresh, on=device, verbose=True, **settings)
     if as_json:
         print(json.dumps(record))
     elif record["status"] == "diverged":
@@ -162,18 +164,23 @@ def train(
             print(f"Balanced accuracy then, the mean over the classes: {record['balanced_accuracy']:.2f}%")
         if selected := record["selected"]:
             print(f"At the best validation epoch, {selected['epoch']}: {selected['test_accuracy']:.2f}%")
+        if "labels" in record:
+            from smclib.practice import by_class
+
+            print(f"\n{by_class.table(record, 'The model').to_text()}")
 
 
 @app.command()
 def compare(
     path: Annotated[str, Argument(help="An image folder, a .csv table of labels or an .npz file.")],
-    methods: Annotated[str, Option(help="Separated by commas.")] = "vanilla,smc",
+    methods: Annotated[str, Option(help="Separated by commas.")] = ",".join(COMPARED),
     reference: Annotated[str | None, Option(help="The method to beat.  [default: the first]")] = None,
     model: Model = None,
     epochs: Epochs = None,
     seeds: Annotated[int, Option(help="How many paired seeds.")] = 5,
+    trials: Annotated[int | None, Option(help="Tune each method first, with this many runs.")] = None,
     equal_compute: Annotated[bool, Option("--equal-compute", help="Scale epochs to the reference's cost.")] = False,
-    keep: Annotated[bool, Option("--keep", help="Write each method's best model beside the report.")] = False,
+    keep: Annotated[bool, Option("--keep", help="Write every method's best model, not only the one to use.")] = False,
     sets: Sets = None,
     out: Out = None,
     runs: Runs = None,
@@ -184,13 +191,28 @@ def compare(
     """Compare methods on your own images."""
     from smclib.practice.compare import compare
 
-    names, settings = methods.replace(" ", "").strip(",").split(","), _settings(sets, model=model, epochs=epochs)
+    names = methods.replace(" ", "").strip(",").split(",")
     result = compare(
-        path, names, reference=reference, seeds=seeds, equal_compute=equal_compute, keep=keep,
-        runs=runs, out=out, on=device, workers=workers, yes=yes, **settings,
+        path, names, reference=reference, seeds=seeds, trials=trials, equal_compute=equal_compute, keep=keep,
+        runs=runs, out=out, on=device, workers=workers, yes=yes, **_settings(sets, model=model, epochs=epochs),
     )  # fmt: skip
     grid = result.table.shown.set_index("Method").T.rename_axis(columns=None).to_string()
-    print(f"\n{grid}\n\nThe plot and table are in {result.report}\n\n{result.sentence}")
+    print(f"\n{grid}\n\nThe plots, each class's recall and the labels to check are in {result.report}")
+    print(f"\n{result.sentence}\n\n{result.recommendation}" + f" The model is {result.model}" * bool(result.model))
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A kept model.")],
+    paths: Annotated[list[Path], Argument(help="Image files, or folders to search.")],
+    out: Annotated[Path, Option(help="The .csv file to write.")] = Path("predictions.csv"),
+    build: Annotated[str | None, Option(help="For a model of your own: its package.module:function.")] = None,
+    device: Device = None,
+) -> None:
+    """Name each image's class, with a kept model."""
+    from smclib.practice.predict import predict
+
+    print(f"Wrote {predict(model, paths, out, build, device):,} predictions to {out}")
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """How the library speaks to its user."""
 
 import difflib
+import re
 import sys
 from collections.abc import Iterable
 from functools import cache
@@ -20,6 +21,11 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> SMCError:
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
     hint = f"did you mean {names[nearest[0]]!r}?" if nearest else f"choose from {', '.join(names.values())}"
     return SMCError(f"unknown {kind} {name!r}; {hint}")
+
+
+def printable(text: object) -> str:
+    """A user's text with its control characters spelt out, so that none reaches the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], str(text))
 
 
 def in_notebook() -> bool:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from smclib import methods
 from smclib.errors import SMCError, unknown
+from smclib.pretrained import weights
 from smclib.registry import DATASETS, MODELS, is_own, match
 from smclib.values import BelowOne, Count, Epochs, Fraction, NonNegative, Option, Positive, Whole, Word, as_literal
 
@@ -19,6 +20,7 @@ _READERS = {  # of the settings that only some runs read
     "cutout": "augment = cutout",
     "noise_kind": "a run with label_noise above 0",
     "fit": "a run on your own images",
+    "freeze": "a pretrained model, such as timm/resnet18,",
     "options": "a method of your own",
 }
 
@@ -59,7 +61,10 @@ class RunConfig(BaseModel):
     schedule: Annotated[Literal["cosine", "step"], Word] = "cosine"
     warmup: Epochs = 0.0
     dropout: BelowOne = 0.0
+    freeze: bool = False
+    balance: bool | None = None  # left out, it becomes true if the user's own classes turn out to be uneven
     colabels: bool = False
+    audit: bool = False
 
     # These change only the rounding. Left out, they are chosen for the machine and are no part of the identity.
     device: str | None = None
@@ -128,7 +133,7 @@ class RunConfig(BaseModel):
 
     @property
     def passes(self) -> float:
-        return methods.passes(self.parts)
+        return methods.passes(self.parts, self.audit)
 
     @property
     def label(self) -> str:
@@ -140,6 +145,8 @@ class RunConfig(BaseModel):
             "cutout": self.augment == "cutout",
             "noise_kind": self.label_noise > 0,
             "fit": self.data not in DATASETS,
+            "freeze": weights.is_pretrained(self.model),
+            "audit": self.audit,
             "options": self.options,
         }
         return self.model_dump(exclude={key for key in read if not read[key]}, exclude_none=True)
@@ -225,7 +232,11 @@ def _recipe(given: dict[str, Any]) -> dict[str, Any]:
     """The defaults that follow from the model, the data and the optimiser."""
     recipe = {"weight_decay": MODELS[given["model"]].weight_decay} if given["model"] in MODELS else {}
     recipe |= DATASETS[given["data"]].recipe if given["data"] in DATASETS else {}
-    return recipe | (_ADAMW if str(given.get("optimizer")).strip().lower() == "adamw" else {})
+    optimizer = str(given.get("optimizer", "")).strip().lower()
+    if weights.is_pretrained(given["model"]):
+        frozen = RunConfig.model_validate({"freeze": given.get("freeze", False)}).freeze
+        return recipe | (_ADAMW if optimizer != "sgd" else {}) | weights.recipe(given["model"], optimizer, frozen)
+    return recipe | (_ADAMW if optimizer == "adamw" else {})
 
 
 def _data(name: str) -> str:
@@ -241,6 +252,8 @@ def _data(name: str) -> str:
 def model_name(name: str) -> str:
     if known := name if is_own(name) else match(name, MODELS):
         return known
+    if weights.is_pretrained(name):
+        return weights.full_name(name)
     from torchvision import models  # slow, so only for a name that is not one of ours
 
     classifiers = models.list_models(module=models)

@@ -42,9 +42,12 @@ _IMAGENET = {"epochs": 90, "batch_size": 256, "lr": 0.01, "schedule": "step", "w
 DATASETS = {
     "fashion-sample": DataEntry("Fashion-MNIST sample", "32b0c3a5d1187798", 3000, 2000, 28, {}),
     "cifar10": DataEntry("CIFAR-10", "6f4c8a62f771f0ec", 50_000, 10_000, 32, {}),
+    "cifar10n-worst": DataEntry("CIFAR-10N worst", "6f4c8a62f771f0ec-worst", 50_000, 10_000, 32, {}),
+    "cifar10n-aggregate": DataEntry("CIFAR-10N aggregate", "6f4c8a62f771f0ec-aggregate", 50_000, 10_000, 32, {}),
     "cifar100": DataEntry("CIFAR-100", "864e6f4be218b7b0", 50_000, 10_000, 32, {"cutout": 0.25}),
     "imagenet": DataEntry("ImageNet", "imagenet-1281167-50000", 1_281_167, 50_000, 224, _IMAGENET),
 }
+COMPARED = ("vanilla", "smc", "smc+relabel+mixup")  # the methods that `smc compare` starts with
 
 
 def match(name: str, known: Iterable[str]) -> str | None:

@@ -75,15 +75,19 @@ class SMC(nn.Module):
         if self.step >= self.total_steps:
             raise SMCError(f"SMC was called more than total_steps={self.total_steps} times; it counts every batch")
         if not self._pairing.holds(view, labels):
-            self.carried.latest.clear()
-        share = generator(0, "mixup", self.step).beta(self.mixup_alpha, self.mixup_alpha) if self.mixup_alpha else 1
-        mix = partial(mixed, weight=share) if self.mixup_alpha else None
+            self.carried.latest.pop("teachers", None)
+        blend = generator(0, "mixup", self.step).beta(self.mixup_alpha, self.mixup_alpha) if self.mixup_alpha else 1
         with frozen_statistics(self.model):
-            logits = logits_of(self.model(mix(view) if mix else view))  # (batch, classes); Eq. 4
+            logits = logits_of(self.model(mixed(view, blend) if self.mixup_alpha else view))  # (batch, classes); Eq. 4
+        return self.objective(logits, labels, blend), logits
+
+    def objective(self, logits: Tensor, labels: Tensor, blend: float) -> Tensor:
+        """The loss, given the student's logits. `blend` is each image's own share of its mix, or 1."""
         hard = self.criterion(logits, labels)  # Eq. 6, at temperature 1 as in Algorithm 1
-        if mix:
-            hard = share * hard + (1 - share) * self.criterion(logits, labels.roll(1, dims=0))
-        return self.with_teachers(hard, logits, mix), logits
+        if not self.mixup_alpha:
+            return self.with_teachers(hard, logits)
+        hard = blend * hard + (1 - blend) * self.criterion(logits, labels.roll(1, dims=0))
+        return self.with_teachers(hard, logits, partial(mixed, weight=blend))
 
     def with_teachers(self, hard: Tensor, logits: Tensor, mix: Mix | None = None) -> Tensor:
         """Eq. 7, from the loss on the labels."""

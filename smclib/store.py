@@ -1,5 +1,6 @@
 """A run's identity, and the folder that stores its record. docs/records.md describes the format."""
 
+import base64
 import hashlib
 import json
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import filelock
+import numpy as np
 from pydantic_core import from_json
 
 from smclib import own_code
@@ -82,6 +84,20 @@ def parse(text: bytes, source: object) -> Record:
 
 def serialise(record: Record) -> str:
     return json.dumps(record, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+def packed(values: np.ndarray, kind: str) -> str:
+    """An array with a value for each image, as text for a record. `kind` is its NumPy type."""
+    return base64.b64encode(values.astype(kind).tobytes()).decode()
+
+
+def unpacked(text: str, kind: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), kind)
+
+
+def val_score(entry: dict[str, Any]) -> float:
+    """What epochs and runs are chosen by. A run that balances its classes is judged by balanced accuracy."""
+    return entry.get("val_balanced_accuracy", entry["val_accuracy"])
 
 
 def read_lines(path: Path) -> Iterator[Record]:

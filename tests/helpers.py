@@ -16,7 +16,13 @@ from smclib.store import Job, Store
 
 ROOT = Path(__file__).parents[1]
 SMC = [sys.executable, "-P", "-m", "smclib"]
-METHODS = [*methods.BUILT_IN, "smc-3", "smc+sam", "smc+elr+mixup+ema"]
+METHODS = [
+    *(name for name in methods.BUILT_IN if name != "relabel"),
+    "smc+relabel+mixup",
+    "smc-3",
+    "smc+sam",
+    "smc+elr+mixup+ema",
+]
 
 
 def smc(*arguments, **options):

@@ -320,3 +320,14 @@ def test_records_give_validation_accuracy_histories_and_one_kind_of_best():
 def test_the_reports_settings_count_the_sizes_that_runs_really_had():
     page.write(Path("report.html"), "T", "", [], records("figure3", "SMC-2") + records("table1", "SMC-2")[:2])
     assert "<td>image_size</td><td>16 (3), 32 (2)</td>" in Path("report.html").read_text()
+
+
+def test_notebook_12_leaves_a_users_labels_alone(monkeypatch):
+    asked = []
+    monkeypatch.setattr(smclib, "compare", lambda data, **settings: asked.append(settings), raising=False)
+    parameters, comparing = [
+        c for c in nbformat.read(ROOT / "notebooks/12_your_data.ipynb", 4).cells if "outputs" in c
+    ][:2]
+    for data in ("fashion-sample", "my_images"):
+        exec(parameters.source.replace("fashion-sample", data) + "\n" + comparing.source, {})
+    assert asked[0]["label_noise"] > 0 and asked[1].keys() == {"seeds", "runs", "out"}

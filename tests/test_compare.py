@@ -28,9 +28,9 @@ def test_compare_on_a_folder_with_awkward_names(tmp_path, pictures):
     options = "--methods SMC-2,sam --reference vanilla --model tiny_vgg --epochs 4 --seeds 2 --equal-compute --keep"
     result = smc("compare", name, *options.split(), "--out", "out")
     assert result.stderr.index("Estimated cost") < result.stderr.index("Training 6 runs")
-    assert re.fullmatch(
-        r".*SMC-2.*validation.*the same compute.*SAM.*the same compute.*\.", result.stdout.splitlines()[-1]
-    )
+    *_, verdict, _, advice = result.stdout.splitlines()
+    assert re.fullmatch(r".*SMC-2.*validation.*the same compute.*SAM.*the same compute.*\.", verdict)
+    assert re.fullmatch(r"By validation, the methods rank: 1\. .*, 3\. .* Use .* The model is out/.*\.pt", advice)
     table, records = pd.read_csv("out/comparison.csv"), smclib.load_records()
     assert dict(zip(table.method, table.epochs, strict=True)) == {"Vanilla": 4, "SMC-2": 3, "SAM": 2}
     assert table.selected_accuracy[1] == pytest.approx(
@@ -43,6 +43,7 @@ def test_compare_on_a_folder_with_awkward_names(tmp_path, pictures):
         report.index("What was read") < report.index("Best validation epoch")
         and "&#60;b&#62;bold" in Path("out/data.md").read_text()
     )
+    assert "The labels to check" in report and len(pd.read_csv("out/suspects.csv")) == 42
     assert smclib.load_model("out/smc-2.pt").classes == sorted(NASTY[:3])
 
 
@@ -87,10 +88,14 @@ def test_no_stale_model_stays_beside_a_new_report(tmp_path, pictures, quickly):
         return sorted(path.name for path in quickly(data, out="out", **options).report.parent.glob("*.pt"))
 
     data = write_folder(tmp_path / "images", pictures)
-    assert models(keep=True) == models() == ["smc-2.pt", "vanilla.pt"]
+    first = quickly(data, out="out")
+    assert list(Path("out").glob("*.pt")) == [first.model]
+    assert first.model.name == first.results.arm[first.results.val_accuracy.idxmax()].lower().replace(" ", "") + ".pt"
+    assert models(keep=True) == models() == ["smc-2+relabel+mixup.pt", "smc-2.pt", "vanilla.pt"]
     Path("out/mine.pt").touch()
     assert models(methods=["vanilla", "lsr"], keep=True) == ["lsr.pt", "mine.pt", "vanilla.pt"]
-    assert models(methods=["vanilla", "lsr"], lr=0.01) == ["mine.pt"]
+    last = quickly(data, out="out", methods=["mixup", "elr"])
+    assert sorted(Path("out").glob("*.pt")) == sorted([last.model, Path("out/mine.pt")])
 
 
 @pytest.mark.parametrize("inside", ["", "train"])
@@ -111,9 +116,22 @@ def test_uneven_classes_do_not_read_as_a_success(tmp_path, quickly):
     arrays |= {f"y_{split}": labels for split in ("train", "val", "test")}
     result = quickly(write_npz(tmp_path / "noise.npz", arrays), epochs=3)
     assert result.sentence.startswith("The classes are uneven: always answering the largest scores 90.0%")
-    assert result.table.numbers.selected_accuracy.tolist() == pytest.approx([90, 90], abs=3)
-    assert result.table.numbers.balanced_accuracy.tolist() == pytest.approx([50, 50], abs=5)
+    assert "difference in balanced test accuracy" in result.sentence and "Recall (%)" in result.report.read_text()
+    assert result.table.numbers.selected_balanced.tolist() == pytest.approx([50] * 3, abs=15)
     assert {(record["train_size"], record["val_size"]) for record in result.results.record} == {(100, 100)}
+
+
+def test_each_method_can_be_tuned_first(tmp_path, pictures):
+    data = write_folder(tmp_path / "images", pictures)
+    result = smclib.compare(data, ["vanilla", "smc"], seeds=1, trials=2, model="tiny_vgg", epochs=1, weight_decay=0)
+    records = smclib.load_records()
+    assert len(records) == 6 and len(list(Path("runs/models").iterdir())) == 2 and set(records.weight_decay) == {0}
+    assert "Its tuned settings are lr=" in result.recommendation and "Tuning, on equal" in result.report.read_text()
+
+
+def test_if_every_run_diverges_no_model_is_named(tmp_path, pictures, quickly):
+    result = quickly(write_folder(tmp_path / "images", pictures), lr=1e30, epochs=3)
+    assert result.model is None and "Every run diverged" in result.report.read_text()
 
 
 def test_alpha_is_for_smc_when_dlb_is_compared_with_it():

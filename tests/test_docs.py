@@ -14,7 +14,20 @@ from smclib import RunConfig, methods
 from smclib.plans.profile import Profile, distinct
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = ["", "methods", "recipe", "store", "data", "models", "engine", "plans", "report", "study", "practice"]
+LAYERS = [
+    "",
+    "methods",
+    "pretrained",
+    "recipe",
+    "store",
+    "data",
+    "models",
+    "engine",
+    "plans",
+    "report",
+    "study",
+    "practice",
+]
 LAYERS += ["explorer", "cli"]
 
 

@@ -34,6 +34,7 @@ WIDE = {"model": "small_vgg", "image_size": 16, "batch_size": 32, "precision": "
         *({"method": m} for m in [*METHODS, "pskd+mixup+ema"]),
         {"dropout": 0.3, "augment": "autoaugment"},
         WIDE,
+        {"method": "mixup", "audit": True, "balance": True},
         {"method": "smc+ema", "teacher": "ema", "optimizer": "adamw", "warmup": 3},
     ],
     ids=str,

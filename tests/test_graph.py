@@ -21,7 +21,8 @@ from smclib.engine.trainer import Trainer
 from smclib.store import Job, Store
 
 VARIANTS = [
-    *({"method": name} for name in methods.BUILT_IN if name != "softtarget"),
+    *({"method": name} for name in methods.BUILT_IN if name not in ("softtarget", "relabel")),
+    {"method": "smc+relabel+mixup", "audit": True, "balance": True},
     *({"method": name} for name in ("smc-3", "smc+sam", "pskd+mixup+ema", "smc+elr+mixup+ema")),
     {"method": "softtarget", "burn_in": 1, "hold": 1},
     *({"method": "smc", "teacher": teacher} for teacher in ("same_step", "none")),

@@ -227,10 +227,11 @@ def test_what_makes_no_sense_is_refused_with_the_reason(settings, message):
 
 @pytest.mark.parametrize("name", [name for name in methods.BUILT_IN if name != "vanilla"])
 def test_each_search_range_is_valid_and_holds_the_default(name):
-    ranges, usual = methods.find(name).search_ranges, RunConfig.of(method=name).settings()
+    method = "smc+relabel" if name == "relabel" else name
+    ranges, usual = methods.find(name).search_ranges, RunConfig.of(method=method).settings()
     assert ranges
     for key, ends in ranges.items():
-        low, high = (RunConfig.of(method=name, **{key: end}).settings()[key] for end in ends)
+        low, high = (RunConfig.of(method=method, **{key: end}).settings()[key] for end in ends)
         assert low <= usual[key] <= high
 
 

@@ -26,3 +26,17 @@ ELR: {method: elr}
 SMC-2 + SAM: {method: smc, sam: true}
 SoftTarget: {method: softtarget}
 Dropout: {method: vanilla, dropout: 0.2}
+
+# This suite's own recipe and its rivals, each with the compute of SMC-2: four passes an image for the profile's epochs
+SMC-2 + Relabel + Mixup: {method: smc+relabel+mixup}
+Mixup (equal compute): {method: mixup, epoch_factor: 1.3333}
+ELR (equal compute): {method: elr, epoch_factor: 1.3333}
+ELR + Mixup + EMA: {method: elr+mixup+ema, epoch_factor: 0.9756}
+PS-KD (equal compute): {method: pskd, epoch_factor: 1.3333}
+EMA (equal compute): {method: ema, epoch_factor: 1.2903}
+
+# The recipe with one piece taken out. Without relabelling, SMC keeps the recipe's alpha and tau.
+Without mixup: {method: smc+relabel}
+Without relabelling: {method: smc+mixup, alpha: 0.7, tau: 1}
+Without alignment: {method: smc+relabel+mixup, align: false}
+Without sharpening: {method: smc+relabel+mixup, sharpening: 1}

@@ -27,3 +27,12 @@
   primary_seeds: [primary]
   primary_runs: [primary]
   verdicts_forest: *claims
+13_what_to_use:
+  overruled: []
+  recipe_contrasts: [human_labels, clean_labels]
+  recipe_seeds: &conditions [human_labels, clean_labels, planted_noise, other_labels]
+  recipe_human: [human_labels]
+  recipe_others: *conditions
+  recipe_pieces: [pieces]
+  tuning: [tuning]
+  tuning_trials: [tuning]

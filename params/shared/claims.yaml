@@ -36,3 +36,9 @@ SoftTarget:
   - {claim: SoftTarget lowers the lowest test loss, experiment: softtarget, a: SoftTarget, b: Vanilla, metric: lowest_loss, where: {label_noise: [0, 0]}, paper: "−0.229 (one seed)"}
   - {claim: SoftTarget ends at a lower test loss than dropout, experiment: softtarget, a: SoftTarget, b: Dropout, metric: test_loss, where: {label_noise: [0, 0]}, paper: "as strong as dropout, in words"}
   - {claim: SoftTarget raises accuracy, experiment: softtarget, a: SoftTarget, b: Vanilla, where: {label_noise: [0, 0]}, paper: not reported}
+# This suite's own claims for its recipe, fixed before their runs. They are one family, so their p-values are adjusted.
+# The strongest rival was named beforehand too: it is the one that led in a pilot.
+Relabel:
+  - {claim: The recipe beats SMC-2 on human labels, experiment: human_labels, a: &recipe SMC-2 + Relabel + Mixup, b: SMC-2}
+  - {claim: The recipe beats the strongest rival on human labels, experiment: human_labels, a: *recipe, b: ELR + Mixup + EMA}
+  - {claim: The recipe beats vanilla on clean labels, experiment: clean_labels, a: *recipe, b: Vanilla (equal compute)}

@@ -18,3 +18,6 @@ cifar10:
   DLB: [[94.05, 0.03], [93.36, 0.28], [93.05, 1.06], [94.21, 0.06], [96.38, 0.12], [95.53, 0.13]]
   SAM: [[94.37, 0.29], [93.68, 0.20], [94.29, 0.14], [94.65, 0.06], [96.78, 0.09], [95.48, 0.19]]
   SMC-2: [[94.38, 0.09], [94.08, 0.16], [94.34, 0.22], [94.71, 0.18], [96.56, 0.03], [95.56, 0.14]]
+
+# Other papers' accuracies on all of CIFAR-10N worst, never ours. Each is at its best test epoch, by its own recipe.
+cifar10n-published: {Cross-entropy: 77.7, ELR: 83.6, ELR+: 91.1, DivideMix: 92.6, SOP+: 93.2, ProMix: 96.3}

@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -33,8 +34,9 @@ def load(
         labels = np.concatenate([_labels(split, arrays[f"y_{split}"], len(x)) for split, x in pixels.items()])
         known = _is_labelled(labels)
         places = np.repeat(list(pixels), [len(x) for x in pixels.values()])
+        files = compress((f"x_{split}[{row}]" for split, x in pixels.items() for row in range(len(x))), known)
         names = _names(labels[known], classes or arrays.get("classes"))
-        rows = [Row("", name, split) for name, split in zip(names, places[known].tolist(), strict=True)]
+        rows = list(map(Row, files, names, places[known].tolist()))
         if not known.all():
             notes.append(f"Left out, having no label: {(~known).sum():,}.")
             pixels = {split: x[kept] for split, x in pixels.items() if (kept := known[places == split]).any()}

@@ -63,7 +63,8 @@ def assemble(
             digest.update(repr(len(val)).encode())
         if scale and scale not in USUAL:  # a stored model holds its scale, so it serves no other
             digest.update(repr(scale).encode())
-        return Dataset(train, test, classes, digest.hexdigest()[:16], size, tuple(notes), val or None, scale)
+        fingerprint, files = digest.hexdigest()[:16], [row.path for row in rows]
+        return Dataset(train, test, classes, fingerprint, size, tuple(notes), val or None, scale, files=files)
 
     train, val, test = map(ordered, ("train", "val", "test"))
     alike = [e.fingerprint for e in DATASETS.values() if (e.train_size, e.test_size) == (len(train), len(test))]

@@ -86,6 +86,12 @@ class Split:
     def read(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray:
         return self.source[self.rows[positions]]
 
+    @property
+    def is_uneven(self) -> bool:
+        """Whether one class has more than twice the images of another."""
+        counts = np.unique(self.labels, return_counts=True)[1]
+        return bool(counts.max() > 2 * counts.min())
+
     def ranks(self) -> np.ndarray:
         """Each image's place among those of its class."""
         order = np.argsort(self.labels, kind="stable")
@@ -126,6 +132,8 @@ class Dataset:
     val: Split | None = None  # the user's own validation split
     scale: Scale | None = None  # for images of more than 8 bits
     fit: str | None = None  # how the images were made square, unless they all were
+    files: Sequence[str] = ()  # by row of the source: each image's path, or its place in an archive
+    given_labels: np.ndarray | None = None  # by row of the source: fallible labels to train on, in place of the true
 
     @property
     def is_photos(self) -> bool:
@@ -137,7 +145,7 @@ class Dataset:
         """Each channel's mean and deviation: the recipe's for the paper's data, else those of the training images."""
         if self.is_photos:
             return IMAGENET_MEAN, IMAGENET_STD
-        if self.fingerprint in (DATASETS["cifar10"].fingerprint, DATASETS["cifar100"].fingerprint):
+        if self.fingerprint.startswith((DATASETS["cifar10"].fingerprint, DATASETS["cifar100"].fingerprint)):
             return CIFAR_MEAN, CIFAR_STD
         sample = self.train.read(slice(max(64, 2**22 // self.image_size**2))).reshape(-1, 3)  # the order is random
         counts = np.stack([np.bincount(channel, minlength=256) for channel in sample.T]) / len(sample)

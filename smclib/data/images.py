@@ -71,6 +71,8 @@ def opened(path: Path | str) -> Iterator[Image.Image]:
         raise SMCError(f"{path} has more than the limit of {MAX_PIXELS:,} pixels") from None
     except MemoryError:
         raise SMCError(f"there is not enough memory to decode {path}") from None
+    except SMCError as error:
+        raise SMCError(f"cannot use the image {path}: {error}") from None
     except Exception as error:  # on a damaged file, decoders raise errors of every type
         raise SMCError(f"cannot read the image {path}: {error}. Mend it, convert it to PNG or remove it") from None
 
@@ -79,12 +81,12 @@ def _check_is_one_picture(image: Any) -> None:
     """Pillow would read the first page, and drop a further band or take it for transparency."""
     # A camera's further frames are previews, and Photoshop's are layers.
     if getattr(image, "is_animated", False) and image.format not in ("MPO", "PSD"):
-        raise ValueError(f"it has {image.n_frames} pages or frames; save the one that you mean by itself")
+        raise SMCError(f"it has {image.n_frames} pages or frames; save the one that you mean by itself")
     if image.format == "TIFF":
         tags = image.tag_v2
         bands = tags.get(ExifTags.Base.SamplesPerPixel, 1)
         if bands > len(image.getbands()) or (image.mode in ("LA", "RGBA") and not _is_cut_out(image.filename)):
-            raise ValueError(f"it has {bands} bands, and the last is not plainly transparency; keep 1 or 3 of them")
+            raise SMCError(f"it has {bands} bands, and the last is not plainly transparency; keep 1 or 3 of them")
         if bands > 1 and tags.get(ExifTags.Base.PlanarConfiguration) == 2 and 16 in tags[ExifTags.Base.BitsPerSample]:
             raise ValueError("its 16-bit colours are stored as separate planes")
 

@@ -45,7 +45,8 @@ def for_run(dataset: Dataset, config: RunConfig) -> Splits:
     if config.train_size and config.train_size < len(dataset.classes):
         raise SMCError(f"train_size = {config.train_size} is too few for {len(dataset.classes)} classes")
     clean, test = dataset.train.balanced(config.train_size), dataset.test.balanced(config.test_size)
-    labels = np.concatenate([clean.labels, dataset.val.labels]) if dataset.val else clean.labels
+    labels = clean.labels if dataset.given_labels is None else dataset.given_labels[clean.rows]
+    labels = np.concatenate([labels, dataset.val.labels]) if dataset.val else labels
     if config.noise_kind == "pair":
         labels = with_pair_noise(labels, config.label_noise, dataset.classes, config.seed)
     else:

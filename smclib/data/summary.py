@@ -1,6 +1,5 @@
 """What was read, in words, so that the user can see a misreading before any training."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from smclib.data import splits
 from smclib.data.dataset import Dataset, Split
+from smclib.errors import printable
 from smclib.recipe import RunConfig
 
 MAX_LISTED = 100  # classes, in a terminal
@@ -21,8 +21,7 @@ class Summary(NamedTuple):
 
 def largest_class(test: Split) -> float | None:
     """The accuracy, in percent, of always answering the largest class; None if the classes are about even."""
-    counts = np.unique(test.labels, return_counts=True)[1]
-    return float(100 * counts.max() / counts.sum()) if counts.max() >= 2 * counts.min() + 1 else None
+    return float(100 * np.bincount(test.labels).max() / len(test)) if test.is_uneven else None
 
 
 def of(dataset: Dataset, config: RunConfig | None) -> Summary:
@@ -41,6 +40,8 @@ def of(dataset: Dataset, config: RunConfig | None) -> Summary:
         mirrored = config.flip and config.augment != "none"
         advice = " at random; for digits, text or anything with a left and a right, set flip=false"
         notes.append(f"Training images will be mirrored{advice}." if mirrored else "No image will be mirrored.")
+    if config and config.balance:
+        notes.append("The loss and the choice of epoch count every class alike, however rare; balance=false ends that.")
     if share := largest_class(parts.test):
         notes.append(f"The classes are uneven: always answering the largest scores {share:.1f}% on the test images.")
     return Summary(f"{_listed(counts, np.sum)} at {dataset.image_size} px", counts, notes)
@@ -53,8 +54,7 @@ def _listed(counts: dict[str, np.ndarray], number: Callable[[np.ndarray], int]) 
 
 def text(dataset: Dataset, config: RunConfig | None) -> str:
     sizes, counts, notes = of(dataset, config)
-    # A control character in a name must not reach the terminal.
-    names = [re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], name) for name in dataset.classes[:MAX_LISTED]]
+    names = list(map(printable, dataset.classes[:MAX_LISTED]))
     more = ["..."] if len(dataset.classes) > MAX_LISTED else []
     lines = [f"{sizes}; {len(dataset.classes)} classes: {', '.join(names + more)}."]
     if all(each.min() == each.max() for each in counts.values()):

@@ -62,12 +62,13 @@ def _columns(path: Path, header: list[str]) -> dict[str, int]:
 
 
 def beside(folder: layout.Folder) -> list[Path]:
-    """The folder's tables of labels. Kaggle's sample submission looks like one, but its labels are made up."""
+    """The folder's tables of labels. Kaggle's sample submission and our own suspects only look like one."""
     names = {*folder.files, *folder.unwrapped().files}
     tables = []
     for path in sorted(Path(name) for name in names if name.lower().endswith(SUFFIXES)):
         with suppress(SMCError):
-            tables += [path] if "submission" not in path.name.lower() and _cells(path) else []
+            if "submission" not in path.name.lower() and (lines := _cells(path)) and "suggested" not in lines[0][1]:
+                tables.append(path)
     return tables
 
 

@@ -1,6 +1,6 @@
 """A run's images as batches on its device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count, pairwise
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,6 +13,7 @@ from smclib.data.dataset import Dataset, Split
 from smclib.engine import augment, photos
 from smclib.engine.lane import sent
 from smclib.methods.method import Batch
+from smclib.pretrained import weights
 from smclib.recipe import RunConfig
 from smclib.seeding import generator
 
@@ -25,6 +26,13 @@ _COPIES: WeakValueDictionary[tuple[int, torch.device], Tensor] = WeakValueDictio
 def batch_edges(size: int, batch_size: int) -> list[int]:
     """Where an epoch's batches start and end. A lone last image joins the batch before it, for batch norm's sake."""
     return [*range(0, size - 1, batch_size), size]
+
+
+def normalisation(config: RunConfig, dataset: Dataset) -> tuple[Sequence[float], Sequence[float]]:
+    """Each channel's mean and deviation. Pretrained weights bring their own."""
+    if weights.is_pretrained(config.model):
+        return weights.card(config.model).mean, weights.card(config.model).std
+    return dataset.normalisation
 
 
 def _on_device(images: Any, device: torch.device) -> Tensor:
@@ -42,7 +50,7 @@ class Feed:
         self.dataset, self.train, self.config, self.device = dataset, train, config, device
         self.edges = batch_edges(len(train), config.batch_size)
         self.steps_per_epoch = len(self.edges) - 1
-        self.layout = layout
+        self.layout, self.normalisation = layout, normalisation(config, dataset)
         self._photos = dataset.is_photos
         self._labels = torch.from_numpy(train.labels).to(device)
         # Images that fit in memory go to the device once; the rest are read as they are needed.
@@ -90,7 +98,7 @@ class Feed:
             inner = edges[first : first + per_chunk + 1]
             span = slice(inner[0], inner[-1])
             pixels = self._pixels(self.train, order[span])
-            chunk = [augment.augmented(pixels, each[span], self.config, *self.dataset.normalisation) for each in draws]
+            chunk = [augment.augmented(pixels, each[span], self.config, *self.normalisation) for each in draws]
             for start, end in pairwise(inner):
                 rows = slice(start - span.start, end - span.start)
                 yield [view[rows].contiguous(memory_format=self.layout) for view in chunk]
@@ -112,4 +120,4 @@ class Feed:
         return self._resident[sent(split.rows[positions], self.device)]
 
     def _normalised(self, pixels: Tensor) -> Tensor:
-        return augment.normalised(pixels, *self.dataset.normalisation).contiguous(memory_format=self.layout)
+        return augment.normalised(pixels, *self.normalisation).contiguous(memory_format=self.layout)

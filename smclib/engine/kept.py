@@ -1,9 +1,11 @@
 """A trained model, kept with its classes and preprocessing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -11,8 +13,10 @@ from torch import Tensor, nn
 from smclib.data import images
 from smclib.data.dataset import Dataset
 from smclib.data.depth import Scale
+from smclib.data.layout import Folder
 from smclib.engine import tensor_files
 from smclib.engine.augment import normalised
+from smclib.engine.feed import EVALUATION_PIXELS, normalisation
 from smclib.errors import SMCError
 from smclib.models import build_model
 from smclib.passes import logits_of
@@ -36,30 +40,60 @@ class Classifier(nn.Module):
         self.fit: str = facts.get("fit", "crop")
         self.scale: Scale | None = facts.get("scale")
         self._photos: bool = facts["photos"]
+        # The user's own network may call .view() on a feature map, which the faster layout forbids.
+        self._layout = torch.contiguous_format if is_own(facts["model"]) else torch.channels_last
+        network.to(memory_format=self._layout)
 
     def forward(self, batch: Tensor) -> Tensor:
         return logits_of(self.network(batch))
 
     def preprocess(self, picture: Picture) -> Tensor:
         """A file or PIL image as the network saw its test images: (3, side, side)."""
+        return normalised(torch.tensor(self._pixels(picture))[None], self.mean, self.std)[0].contiguous()
+
+    def _pixels(self, picture: Picture) -> np.ndarray:
         if not isinstance(picture, Image.Image):
             with images.opened(picture) as image:
-                return self.preprocess(image)
+                return self._pixels(image)
         rgb, size = images.to_rgb(picture, self.scale), self.image_size
-        pixels = images.centre_crop(rgb, size) if self._photos else images.resized(rgb, size, self.fit)
-        return normalised(torch.tensor(pixels)[None], self.mean, self.std)[0].contiguous()
+        return images.centre_crop(rgb, size) if self._photos else images.resized(rgb, size, self.fit)
+
+    def predict(self, *pictures: Picture | Iterable[Picture]) -> list[str]:
+        """The class of each picture. Give files, PIL images, folders, or lists of them."""
+        return [self.classes[label] for label in self.probabilities(*pictures).argmax(dim=1).tolist()]
 
     @torch.no_grad()
-    def predict(self, *pictures: Picture) -> list[str]:
-        device, names = next(self.parameters()).device, []
-        for start in range(0, len(pictures), 64):
-            batch = torch.stack([self.preprocess(picture) for picture in pictures[start : start + 64]])
-            names += [self.classes[label] for label in self(batch.to(device)).argmax(dim=1).tolist()]
-        return names
+    def probabilities(self, *pictures: Picture | Iterable[Picture]) -> Tensor:
+        """A row for each picture that `predict` would name, and a column for each of `classes`."""
+        device, listed = next(self.parameters()).device, self.files(*pictures)
+        size = max(16, EVALUATION_PIXELS.get(device.type, 2**18) // self.image_size**2)
+        rows = [torch.empty(0, len(self.classes))]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            for start in range(0, len(listed), 16 * size):
+                batches = [listed[first : first + size] for first in range(start, len(listed), size)[:16]]
+                for pixels in list(pool.map(lambda batch: np.stack([*map(self._pixels, batch)]), batches)):
+                    view = normalised(torch.from_numpy(pixels).to(device), self.mean, self.std)
+                    rows.append(self(view.contiguous(memory_format=self._layout)).softmax(dim=1).cpu())
+        return torch.cat(rows)
+
+    @classmethod
+    def files(cls, *pictures: Picture | Iterable[Picture]) -> list[Picture]:
+        """The pictures in the order of `predict`'s answers, with each folder replaced by the images below it."""
+        listed: list[Picture] = []
+        for each in pictures:
+            if not isinstance(each, Picture):
+                listed += cls.files(*each)
+            elif isinstance(each, Image.Image) or not Path(each).is_dir():
+                listed.append(each)
+            elif found := list(filter(images.is_image, Folder(Path(each)).below())):
+                listed += found
+            else:
+                raise SMCError(f"{each} holds no images")
+        return listed
 
 
 def save_model(path: Path, model: nn.Module, config: RunConfig, dataset: Dataset) -> None:
-    mean, std = map(list, dataset.normalisation)
+    mean, std = map(list, normalisation(config, dataset))
     facts = {"classes": list(dataset.classes), "image_size": dataset.image_size, "photos": dataset.is_photos}
     network = {"model": config.model, "dropout": config.dropout, "weights": dict(model.state_dict())}
     preprocessing = {"fit": config.fit, "scale": dataset.scale, "mean": mean, "std": std}
@@ -75,8 +109,11 @@ def load_model(path: Path | str, build: Callable[..., nn.Module] | None = None) 
     if "weights" not in stored:
         raise SMCError(f"{path} is not a kept model; write one with `smc train --keep`")
     if build is None and is_own(stored["model"]):
-        raise SMCError(f"{path} holds weights for {stored['model']}; pass that function as load_model(path, build=...)")
-    count = len(stored["classes"])
-    network = build(num_classes=count) if build else build_model(stored["model"], count, stored["dropout"])
+        raise SMCError(f"{path} holds weights for {stored['model']}; name that function with build=, or --build")
+    if build:
+        network = build(num_classes=len(stored["classes"]))
+    else:
+        shape = len(stored["classes"]), stored["dropout"]
+        network = build_model(stored["model"], *shape, image_size=stored["image_size"], download=False)
     network.load_state_dict(stored["weights"])
     return Classifier(network, stored).eval()

@@ -11,6 +11,7 @@ from smclib.data.dataset import Dataset
 from smclib.errors import SMCError
 from smclib.models import build_model
 from smclib.models.resnet import BasicBlock, PreActivationBlock
+from smclib.passes import logits_of
 from smclib.recipe import RunConfig
 
 
@@ -18,7 +19,9 @@ class Network:
     """The initial model, drawn from torch's generator, in the fastest memory layout that it accepts."""
 
     def __init__(self, config: RunConfig, dataset: Dataset) -> None:
-        self.model = build_model(config.model, len(dataset.classes), config.dropout)
+        self.model = build_model(config.model, len(dataset.classes), config.dropout, image_size=dataset.image_size)
+        if config.freeze:
+            self.model.get_submodule("body").requires_grad_(False)
         if not any(parameter.requires_grad for parameter in self.model.parameters()):
             raise SMCError(f"{config.model} has no parameter to train")
         self._frozen = [name for name, module in self.model.named_modules() if self._is_frozen(module)]
@@ -49,6 +52,14 @@ class Network:
                 self.model.to(memory_format=torch.contiguous_format)
                 return torch.contiguous_format
         return torch.channels_last
+
+    def lean(self, offsets: Tensor) -> None:
+        """Add these to the logits in train mode only.
+
+        With the log of each class's share, the network need not learn which classes are common, and so in eval mode
+        it treats them all alike. That is logit adjustment (Menon et al., arXiv 2007.07314), and suits every method.
+        """
+        self.model.register_forward_hook(lambda model, _, output: logits_of(output) + offsets * model.training)
 
     def set_training(self, model: nn.Module) -> None:
         """Put the model, or a copy of it, in train mode. Its frozen parts stay in eval mode."""

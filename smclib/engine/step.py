@@ -32,6 +32,8 @@ class Step:
         self.method, self.model, self.config, self.machine = method, method.task.model, config, lane.machine
         self.lr = scalar(self.model, config.lr)
         self.totals = self.lr.new_zeros(2)  # the epoch's summed loss and right answers
+        # For an audit: the probabilities that each training image was last given.
+        self.seen = self.lr.new_zeros(method.task.train_size, method.task.num_classes) if config.audit else None
         self.optimizer = {"momenta": list(map(torch.zeros_like, method.parameters))}
         if config.optimizer == "adamw":
             self.optimizer["squares"] = list(map(torch.zeros_like, method.parameters))
@@ -48,6 +50,8 @@ class Step:
         with torch.no_grad():
             for part in self.method.parts:
                 self._advance(part, batch, self.method.unmixed(logits))
+            if self.seen is not None:
+                self.seen.index_copy_(0, batch.rows, self.method.unmixed(logits).softmax(dim=1))
             self._descend()
             for part in self.method.parts:
                 part.after_update()
@@ -93,7 +97,8 @@ class Step:
     def state_dict(self) -> dict[str, Any]:
         """All that a step reads or writes. A checkpoint copies it, and the start-up proof compares it."""
         parts = [part.state_dict() for part in self.method.parts]
-        return {"model": dict(self.model.state_dict()), **self.optimizer, "parts": parts, "totals": self.totals}
+        counts = {"totals": self.totals} | ({} if self.seen is None else {"seen": self.seen})
+        return {"model": dict(self.model.state_dict()), **self.optimizer, "parts": parts, **counts}
 
     @torch.no_grad()
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -103,3 +108,5 @@ class Step:
         for part, held in zip(self.method.parts, state["parts"], strict=False):
             part.load_state_dict(held)
         self.totals.copy_(state["totals"])
+        if self.seen is not None:
+            self.seen.copy_(state["seen"])

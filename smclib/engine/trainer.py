@@ -18,6 +18,7 @@ from smclib.engine.scores import Entry, Scorer, rounded
 from smclib.engine.step import Step, learning_rate
 from smclib.methods.combination import Combination
 from smclib.methods.method import Task
+from smclib.pretrained import head, weights
 from smclib.recipe import RunConfig
 from smclib.registry import MODELS, is_own
 from smclib.seeding import torch_seed
@@ -35,7 +36,13 @@ class Trainer:
             self.feed = Feed(dataset, splits.train, config, device, self.network.layout)
             model, steps = self.network.model.to(device), config.epochs * self.feed.steps_per_epoch
             task = Task(model, steps, len(splits.train), len(dataset.classes), config.seed, config.epochs)
-            self.method = Combination(parts, task)
+            self._offsets = torch.zeros(task.num_classes, device=device)
+            if config.balance is not None:  # otherwise the classes count as even
+                counts = torch.from_numpy(splits.train.labels).bincount(minlength=task.num_classes).clamp(min=1)
+                task = task._replace(class_shares=(shares := (counts / counts.sum()).to(device)))
+                if config.balance:
+                    self.network.lean(self._offsets.copy_(shares.log()))
+            self.method = Combination(parts, task, config.audit)
             self.step = Step(self.method, config, lane)
         # Random draws cannot be replayed, and the user's own code may do anything between steps.
         ours = config.model in MODELS and not any(is_own(part.name) for part in parts)
@@ -77,6 +84,8 @@ class Trainer:
     def _all_pieces(self) -> Generator[Pause, None, None]:
         method, steps = self.method, self.feed.steps_per_epoch
         batches = self.feed.batches(len(self.history), self.position, method.channels, method.shared_views)
+        if weights.is_pretrained(self.config.model) and not self.history and not self.position:
+            yield from self._fit_head()
         while not self.trained:
             epoch = len(self.history)
             self._start_epoch(epoch)
@@ -93,12 +102,17 @@ class Trainer:
         self.results = {} if self.diverged else (yield from self.scorer.results())
         yield Pause("evaluation")
 
+    def _fit_head(self) -> Generator[Pause, None, None]:
+        body, linear = self.network.model.children()
+        features = yield from Scorer(body, self.splits, self.feed, self.lane.machine).all_logits(self.splits.train)
+        head.fit(linear, features, torch.from_numpy(self.splits.train.labels), bool(self.config.balance))
+
     def _start_epoch(self, epoch: int) -> None:
         if self.position == 0:
             self.lane.seed(torch_seed(self.config.seed, "dropout", epoch))
             self.step.totals.zero_()
             for part in self.method.parts:
-                part.start_epoch(epoch, lambda: self.scorer.logits(self.splits.train))
+                part.start_epoch(epoch, lambda: (z + self._offsets for z in self.scorer.logits(self.splits.train)))
         for model in {self.network.model, self.method.scored}:
             self.network.set_training(model)
 
@@ -111,19 +125,18 @@ class Trainer:
             with torch.no_grad(), self.lane.machine.autocast():
                 part.before_scoring(self.feed.views(epoch))
         entry = {"epoch": epoch + 1, "train_loss": rounded(loss), "train_accuracy": rounded(100 * right)}
-        yield from self.scorer.add_epoch(entry)
+        yield from self.scorer.add_epoch(entry, self.step.seen, self._offsets)
         self.position = 0
         yield Pause("evaluation")
 
     def state_dict(self) -> dict[str, Any]:
         """Call this and the next within the run's lane."""
-        scores = {"history": self.history, "colabels": self.scorer.colabels, "kept": self.scorer.kept}
         progress = {"position": self.position, "random": self.lane.random_state(), "seconds": dict(self.seconds)}
-        return {"step": self.step.state_dict(), **progress, **scores}
+        return {"step": self.step.state_dict(), **progress, **self.scorer.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.step.load_state_dict(state["step"])
         self.position = state["position"]
         self.lane.set_random_state(state["random"])
         self.seconds.update(state["seconds"])
-        self.scorer.history, self.scorer.colabels, self.scorer.kept = state["history"], state["colabels"], state["kept"]
+        self.scorer.load_state_dict(state)

@@ -40,6 +40,7 @@ class Picture:
         task = ", ".join(label(key, getattr(scene.config, key)) for key in TASK)
         seeds = f"seed{'s' * (len(scene.seeds) > 1)} {', '.join(map(str, scene.seeds))}"
         source = "on a validation split of the training data, with its labels as given"
+        source = f"means over the classes, {source}" if scene.config.balance else source
         source = "test scores, which are no way to choose a setting" if scene.on_test else source
         task += f", {scene.config.train_size:,} images" if scene.config.train_size else ""
         note = f"{task}, {scene.config.epochs} epochs, {seeds}. Accuracies are {source}."

@@ -1,6 +1,7 @@
 """What has been tried on one choice of data, model and label noise."""
 
 import math
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +15,7 @@ from smclib.files import BUNDLED, data_dir
 from smclib.plans.profile import Profile
 from smclib.recipe import RunConfig, check_read
 from smclib.registry import DATASETS
-from smclib.store import Record, Run, Store
+from smclib.store import Record, Run, Store, val_score
 
 SAMPLE = "fashion-sample"
 # The maps on offer, if they have records. Each takes its settings from an experiment of a profile.
@@ -37,10 +38,10 @@ def settings_for(data: str, given: dict[str, Any]) -> dict[str, Any]:
     """The sample starts on its published map. Any other data starts as `smc compare` does, with its own labels."""
     if data == SAMPLE:
         return settings_of("demo", "grid") | given
-    from smclib.practice.compare import PRACTICE  # it loads libraries that the opening map need not wait for
+    from smclib.practice.compare import defaults  # it loads libraries that the opening map need not wait for
 
-    has_val = data not in DATASETS and sources.load(*RunConfig.taking(**given | {"data": data, "seed": 0}).source).val
-    return PRACTICE | ({"val_fraction": 0} if has_val else {}) | {"model": "small_vgg", "data": data} | given
+    config = RunConfig.taking(**given | {"data": data, "seed": 0})
+    return defaults(config) | {"model": config.model, "data": data} | given
 
 
 class Scene:
@@ -61,7 +62,7 @@ class Scene:
         return [RunConfig.taking(**self.settings | changes | {"seed": seed}) for seed in self.seeds]
 
     def runs(self, point: Point) -> list[Run]:
-        configs = self._configs(method="smc", alpha=point[0], tau=point[1])
+        configs = self._configs(method="smc", alpha=point[0], tau=point[1], balance=self.config.balance)
         return [Run.of(config, self.fingerprint) for config in configs]
 
     def _records(self, runs: list[Run]) -> list[Record]:
@@ -81,11 +82,11 @@ class Scene:
         """The best validation accuracy; or, where there is no validation split, the last test accuracy."""
         if not records or any(record["status"] != "finished" for record in records):
             return math.nan
-        return fmean(r["test_accuracy"] if self.on_test else r["selected"]["val_accuracy"] for r in records)
+        return fmean(r["test_accuracy"] if self.on_test else val_score(r["selected"]) for r in records)
 
     def curve(self, histories: list[list[dict[str, Any]]]) -> np.ndarray:
-        key = "test_accuracy" if self.on_test else "val_accuracy"
-        return np.array([fmean(entry[key] for entry in epoch) for epoch in zip(*histories, strict=False)])
+        score = itemgetter("test_accuracy") if self.on_test else val_score
+        return np.array([fmean(map(score, epoch)) for epoch in zip(*histories, strict=False)])
 
     def nearest(self, point: Point) -> Point | None:
         """By distance on a map that spans alpha from 0 to 1 and tau, in logarithms, from 0.5 to 10."""

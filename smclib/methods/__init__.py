@@ -19,6 +19,7 @@ from smclib.registry import is_own, match
 BUILT_IN = {
     "vanilla": "smclib.methods.method:Method",
     "smc": "smclib.methods.smc:SelfDiscipline",
+    "relabel": "smclib.methods.relabel:Relabelling",
     "dlb": "smclib.methods.dlb:DLB",
     "lsr": "smclib.methods.lsr:LabelSmoothing",
     "softtarget": "smclib.methods.softtarget:SoftTarget",
@@ -113,22 +114,23 @@ def planned(names: Sequence[str], settings: Settings, data: str) -> list[Part]:
     for hooks, job in ((("loss", "logits"), "take the loss"), (("scored_network",), "choose the weights to score")):
         if len(rivals := [name for name, kind in kinds.items() if kind.overrides(*hooks)]) > 1:
             raise SMCError(f"method {'+'.join(names)}: {' and '.join(rivals)} would each {job} in a way of its own")
+    changed = {key: value for kind in kinds.values() for key, value in kind.defaults_of_others.items()}
     parts = []
     for name, kind in kinds.items():
-        values = dict(settings_of(kind.setup).model_validate({**kind.defaults_on.get(data, {}), **settings}))
+        values = dict(settings_of(kind.setup).model_validate({**kind.defaults_on.get(data, {}), **changed, **settings}))
         traits = kind.traits(values, [other for key, other in kinds.items() if key != name])
         parts.append(Part(name, kind, values, traits))
     return parts
 
 
-def needs_unmixed(kinds: Others) -> bool:
-    """Whether one part mixes the student's images while another stores predictions, which must be of whole images."""
-    stores = any(kind.overrides("advance") and kind.reads_predictions for kind in kinds)
+def needs_unmixed(kinds: Others, audit: bool) -> bool:
+    """Whether a part mixes the student's images while predictions are stored, which must be of whole images."""
+    stores = audit or any(kind.overrides("advance") and kind.reads_predictions for kind in kinds)
     return stores and any(kind.overrides("mix_rows") for kind in kinds)
 
 
-def passes(parts: Sequence[Part]) -> float:
+def passes(parts: Sequence[Part], audit: bool) -> float:
     """Compute for each training image, in forward passes; a backward pass counts as two."""
     traits = [part.traits for part in parts]
-    unmixed = needs_unmixed([part.kind for part in parts]) and not any(each.has_teacher for each in traits)
+    unmixed = needs_unmixed([part.kind for part in parts], audit) and not any(each.has_teacher for each in traits)
     return 3 * math.prod(each.gradients for each in traits) + sum(each.plain_passes for each in traits) + unmixed

@@ -15,16 +15,16 @@ from smclib.passes import frozen_statistics
 
 
 class Combination:
-    def __init__(self, planned: Sequence[Part], task: Task) -> None:
+    def __init__(self, planned: Sequence[Part], task: Task, audit: bool = False) -> None:
         self.task, self.parts = task, [self._built(part, task) for part in planned]
-        self.passes = passes(planned)
+        self.passes = passes(planned, audit)
         self.channels = max(part.channels for part in self.parts)
         self.shared_views = any(part.shared_views for part in self.parts)
         self.scored = self._first_with("scored_network").scored_network()
         held = tree_leaves([task.model, *(part.attributes() for part in self.parts)])
         self.parameters = list(dict.fromkeys(each for leaf in held for each in _trainable(leaf)))
         self.loss_was_shaped = False
-        self._needs_unmixed = needs_unmixed([part.kind for part in planned])
+        self._needs_unmixed = needs_unmixed([part.kind for part in planned], audit)
         self._unmixed: Tensor | None = None
 
     def _built(self, planned: Part, task: Task) -> Method:

@@ -34,6 +34,7 @@ class Task(NamedTuple):
     num_classes: int
     seed: int
     epochs: int = 1
+    class_shares: Tensor | float = 1.0  # each class's share of the training labels; one number if they count as even
 
 
 class Traits(NamedTuple):
@@ -54,11 +55,13 @@ class Method:
 
     title = "Vanilla"  # its name in tables; a setting may stand in it, in braces
     defaults_on: ClassVar[dict[str, Settings]] = {}  # by data set, where they differ from those of `setup`
+    defaults_of_others: ClassVar[Settings] = {}  # the other parts' defaults that change when this one is beside them
     search_ranges: ClassVar[dict[str, tuple[float, float]]] = {}  # the values worth trying, when tuning
 
     channels = 1  # how many views of each batch it needs
     shared_views = False
     freezes_statistics = False  # whether the student's pass should leave batch norm's running statistics alone
+    takes_over_teacher = False  # whether it uses SMC's teacher in place of SMC's own KL
     reads_predictions = True  # whether `advance` uses its logits
     advances_beside_backward = False  # whether `advance` reads no gradient and writes nothing that one depends on
 

@@ -26,9 +26,13 @@ class SelfDiscipline(Method):
     def traits(settings: Settings, others: Others) -> Traits:
         if settings["teacher"] == "ema" and not any(other.overrides("scored_network") for other in others):
             raise SMCError("teacher = ema needs averaged weights to teach with; add +ema to the method")
-        if settings["teacher"] == "none":
-            return Traits(unread=("tau", "channels", "views", "kl_weight"))
-        return Traits(plain_passes=settings["channels"] - 1, has_teacher=True)
+        has_kl = not any(other.takes_over_teacher for other in others)
+        if settings["teacher"] != "none":
+            unread = () if has_kl else ("kl_weight",)
+            return Traits(plain_passes=settings["channels"] - 1, has_teacher=True, unread=unread)
+        if not has_kl:
+            raise SMCError("teacher = none leaves no teacher to relabel with")
+        return Traits(unread=("tau", "channels", "views", "kl_weight"))
 
     def setup(
         self,
@@ -56,6 +60,8 @@ class SelfDiscipline(Method):
         return self.carried.latest["teachers"][0] if self.carried.latest else None
 
     def add_terms(self, batch: Batch, logits: Tensor, loss: Tensor) -> Tensor:
+        if any(part.takes_over_teacher for part in self.combination.parts):
+            return loss
         return self.smc.with_teachers(loss, logits, self.combination.mix_rows)
 
     def advance(self, batch: Batch, logits: Tensor) -> None:

@@ -6,18 +6,24 @@ from torch import nn
 
 from smclib import own_code, registry
 from smclib.errors import SMCError
+from smclib.pretrained import weights
 from smclib.recipe import model_name
 
 
-def build_model(name: str, num_classes: int, dropout: float = 0.0) -> nn.Module:
-    """A freshly initialised classifier: one of ours, one of torchvision's, or `package.module:function`.
+def build_model(
+    name: str, num_classes: int, dropout: float = 0.0, *, image_size: int | None = None, download: bool = True
+) -> nn.Module:
+    """A new classifier: one of ours, one of torchvision's, timm/NAME, or `package.module:function`.
 
     The user's function is called as `function(num_classes=...)`. `dropout` follows each pooling layer of ours.
+    Only timm's have pretrained weights to `download`, and some of those are built for one `image_size`.
     """
     name = model_name(name)
     if name in registry.MODELS:
         entry = registry.MODELS[name]
         model = pkgutil.resolve_name(entry.code)(*entry.arguments, num_classes=num_classes)
+    elif weights.is_pretrained(name):
+        model = weights.build(name, num_classes, image_size, download)
     elif registry.is_own(name):
         function = own_code.load(name)
         try:

@@ -14,14 +14,16 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from smclib.data.sources import identify
 from smclib.errors import SMCError, unknown
 from smclib.files import resource, workspace
-from smclib.plans import yaml_files
-from smclib.recipe import Positive, RunConfig, check_key, check_read
+from smclib.plans import tuning, yaml_files
+from smclib.recipe import RunConfig, check_key, check_read
 from smclib.registry import match
-from smclib.store import Run
+from smclib.store import Run, Store
+from smclib.values import Count, Positive
 
 MAX_RUNS = 50_000
 Settings = dict[str, str | list[str] | dict[str, str]]
 _FACTOR: TypeAdapter[float] = TypeAdapter(Positive, config=ConfigDict(allow_inf_nan=False))
+_TRIALS: TypeAdapter[int | None] = TypeAdapter(Count | None)
 
 
 class Contrast(BaseModel):
@@ -59,6 +61,7 @@ class Cell(NamedTuple):
     arm: str
     role: str  # the paper's data set, for which the run's data may be standing in
     run: Run
+    trials: tuple[Run, ...] = ()  # if it is tuned, the runs whose best will give it its settings
 
 
 class Grid(NamedTuple):
@@ -69,10 +72,16 @@ class Grid(NamedTuple):
     role: str
     values: dict[str, list[Any]]
     origins: dict[str, str]  # for each setting, the place that gave its values
+    trials: int | None
 
 
 def distinct(cells: Iterable[Cell]) -> list[Run]:
     return list({cell.run.id: cell.run for cell in cells}.values())
+
+
+def needed(cells: list[Cell], store: Store) -> list[Run]:
+    """Every run that these cells need, once each: their trials, and their own."""
+    return distinct([*tuning.trials(cells), *tuning.decided(cells, store)])
 
 
 def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
@@ -142,7 +151,7 @@ class Profile:
         return self.select(self.required)
 
     def select(self, experiments: Collection[str], changes: Mapping[str, Any] | None = None) -> list[Cell]:
-        """The cells of these experiments. `changes` replaces their settings, sweeps or `arms`."""
+        """The cells of these experiments. `changes` replaces their settings, sweeps, `arms` or `trials`."""
         with _within(self.path):
             planned = [(grid, config) for grid in self.grids(experiments, changes) for config in _configs(grid)]
             readers = defaultdict(list)
@@ -158,14 +167,18 @@ class Profile:
                     with _within(origin):
                         check_read({key} - {"epoch_factor"}, configs)
         runs = identify(config for _, config in planned)
-        cells = [Cell(*grid[:3], run) for (grid, _), run in zip(planned, runs, strict=True)]
+        cells = []
+        for (grid, _), run in zip(planned, runs, strict=True):
+            cell = Cell(*grid[:3], run)
+            with _within(grid.experiment):
+                cells.append(cell if grid.trials is None else tuning.tuned(cell, grid.trials, grid.values))
         return list({(cell.experiment, cell.arm, cell.run.id): cell for cell in cells}.values())
 
     def check_effect(self, cells: list[Cell], changes: Mapping[str, Any] | None = None) -> None:
         """Raise unless every override, and every change, is read by a run of one of these cells."""
         grids = self.grids({cell.experiment for cell in cells}, changes)
         given = dict.fromkeys(self.overrides, "overrides") | dict.fromkeys(changes or (), "changes")
-        for key in sorted(given.keys() - {"arms"}):
+        for key in sorted(given.keys() - {"arms", "trials"}):
             # A change of data is made to the block itself, so that the profile's `datasets` apply to it.
             reached = {grid[:2] for grid in grids if grid.origins.get(key) == given[key] or key == "data"}
             if not reached:
@@ -187,7 +200,7 @@ class Profile:
                 with _within(experiment):
                     for number, block in enumerate(blocks if isinstance(blocks, list) else [blocks], start=1):
                         grids += self._block(experiment, number, dict(block), dict(changes or {}))
-        if sum(math.prod(map(len, grid.values.values())) for grid in grids) > MAX_RUNS:
+        if sum(math.prod(map(len, grid.values.values())) * (1 + (grid.trials or 0)) for grid in grids) > MAX_RUNS:
             raise SMCError(f"the plan passes the limit of {MAX_RUNS:,} runs")
         return grids
 
@@ -195,6 +208,8 @@ class Profile:
         sweep, listed = block.pop("sweep", {}), changes.pop("arms", block.pop("arms", None))
         if not listed or not isinstance(sweep, dict):
             raise SMCError("it needs `arms`, a list of the variants to compare; and `sweep`, if given, is a mapping")
+        with _within("trials"):
+            trials = _TRIALS.validate_python(changes.pop("trials", block.pop("trials", None)))
         overrides = {key: value for key, value in self.overrides.items() if key not in changes}
         role = changes.pop("data", block.pop("data", self._file.defaults.get("data", "fashion-sample")))
         if not isinstance(role, str | Path):
@@ -219,7 +234,7 @@ class Profile:
             }  # the later one wins
             values = {key: _values(key, value) for layer in layers.values() for key, value in layer.items()}
             origins = {key: origin for origin, layer in layers.items() for key in layer}
-            yield Grid(experiment, arm, role, values, origins)
+            yield Grid(experiment, arm, role, values, origins, trials)
 
     def _named(self, listed: Any) -> dict[str, Any]:
         """The settings of each listed arm, which is a known name or a mapping from new names to their settings."""

@@ -32,14 +32,27 @@ def _is_ours(folder: Path, owner: str) -> bool:
     return mark.exists() and mark.read_text("utf-8").partition("\n")[0] == owner
 
 
-def replace_models(folder: Path, models: dict[str, Path], keep: bool) -> None:
-    """Write the stored `models` under their names, and remove those that an earlier report left.
+def clear(folder: Path) -> None:
+    """Remove the parts of an earlier report that the next one may not have."""
+    for name in ("tuning.png", "tuning.pdf", "classes.md", "classes.csv", "classes.tex", "to_check.md"):
+        (folder / name).unlink(missing_ok=True)
 
-    Without `keep`, a model is written only in place of an earlier one, so that drawing a report again loses none.
+
+def parts(folder: Path) -> list[Path]:
+    names = "data.md", "comparison.md", "comparison.png", "tuning.png", "classes.md", "to_check.md"
+    return [folder / name for name in names if (folder / name).exists()]
+
+
+def replace_models(folder: Path, models: dict[str, Path], keep: bool, chosen: str | None) -> Path | None:
+    """Write the stored model of the `chosen` method, and return its file. Remove those that an earlier report left.
+
+    Without `keep`, another method's model is written only in place of an earlier one, so that drawing a report again
+    loses none.
     """
     mark = folder / OUTPUT_MARK
     owner, *earlier = mark.read_text("utf-8").splitlines()
-    wanted = {name: path for name, path in models.items() if (keep or name in earlier) and path.exists()}
+    names = {arm: f"{arm.lower().replace(' ', '').replace(':', '.')}.pt" for arm in models}
+    wanted = {name: models[arm] for arm, name in names.items() if keep or arm == chosen or name in earlier}
     for path in folder.glob("*.pt"):
         if path.name in earlier:
             path.unlink()
@@ -47,3 +60,4 @@ def replace_models(folder: Path, models: dict[str, Path], keep: bool) -> None:
     for name, path in wanted.items():
         with replacing(folder / name) as file:
             file.write(path.read_bytes())
+    return folder / names[chosen] if chosen else None

@@ -10,6 +10,7 @@ import pandas as pd
 from smclib.errors import SMCError
 from smclib.report import frames, stats
 from smclib.report.frames import LOWER_IS_BETTER, METRICS, TASK
+from smclib.store import unpacked
 
 RULE = (
     "Two methods are compared seed by seed. One is better or worse only if the 95% interval of their difference "
@@ -19,7 +20,7 @@ RULE = (
     "and is worse if it never finished. A primary contrast also needs Holm's adjusted p below 0.05."
 )
 BETTER, WORSE, UNCLEAR, UNTESTED = "better", "worse", "cannot tell", "not tested"
-_ON_TEST_IMAGES = ("test_accuracy", "selected_accuracy", "best_accuracy", "mean_accuracy", "fall")
+_ON_TEST_IMAGES = ("test_accuracy", "selected_accuracy", "selected_balanced", "best_accuracy", "mean_accuracy", "fall")
 
 
 class Difference(NamedTuple):
@@ -89,8 +90,11 @@ def difference(a: pd.DataFrame, b: pd.DataFrame, metric: str = "test_accuracy") 
 def _resampled(a: list[dict], b: list[dict], gaps: np.ndarray, metric: str) -> tuple[float, float]:
     if a[0]["test_size"] != b[0]["test_size"]:
         raise SMCError("two arms with different test images cannot be compared")
-    right = [np.array([stats.correct(r, metric == "selected_accuracy") for r in records], float) for records in (a, b)]
+    right = [np.array([stats.correct(r, metric.startswith("selected")) for r in records], float) for records in (a, b)]
     table = 100 * (right[0] - right[1])
+    if metric == "selected_balanced":  # an image of a rare class counts for more
+        _, classes, sizes = np.unique(unpacked(a[0]["labels"], "<u2"), return_inverse=True, return_counts=True)
+        table *= (sizes.mean() / sizes)[classes]
     # Records keep which images were right only at the last and the selected epoch. For a measure from other epochs,
     # the last epoch supplies the scatter between images, around that measure's own difference for each seed.
     table += (gaps - table.mean(axis=1))[:, None]

@@ -14,11 +14,13 @@ from smclib.report import frames, style
 BANDS = "Lines are means; bands run from the lowest seed to the highest."
 _AXES = frames.METRICS | {
     "alpha": "α", "tau": "τ", "seed": "Seed", "epoch": "Epoch", "label_noise": "Label noise η", "variant": "",
-    "passes": "Forward passes for each training image",
+    "passes": "Forward passes for each training image", "trial": "Trials",
+    "best_so_far": "Best validation score so far (%)",
 }  # fmt: skip
 _CURVES = {
     "test_accuracy": "Test accuracy (%)",
     "val_accuracy": "Validation accuracy (%)",
+    "val_balanced_accuracy": "Balanced validation accuracy (%)",
     "test_loss": "Test loss",
     "corrupted_fitted": "Wrong labels fitted (%)",
 }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from smclib.errors import printable
 from smclib.files import write_text
 
 _LATEX = str.maketrans(
@@ -45,6 +46,9 @@ class Table(NamedTuple):
         head, *body = ("| " + " | ".join(line) + " |" for line in [cells.columns, *cells.to_numpy()])
         grid = [head, "|" + "---|" * len(cells.columns), *body, ""] if body else []
         return "\n".join([f"**{markdown(self.title)}**", "", *grid, markdown(self.note), ""])
+
+    def to_text(self) -> str:
+        return f"{self.title}\n{self._escaped(printable).to_string(index=False)}\n{self.note}"
 
     def to_latex(self) -> str:
         return "\n".join([

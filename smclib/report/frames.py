@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from smclib.plans import tuning
 from smclib.plans.profile import Cell
 from smclib.registry import DATASETS, MODELS
 from smclib.store import Record, Store, read_lines
@@ -16,6 +17,8 @@ METRICS = {
     "best_accuracy": "Test accuracy, test curve's peak (%)",
     "val_accuracy": "Validation accuracy, best validation epoch (%)",
     "selected_accuracy": "Test accuracy, best validation epoch (%)",
+    "val_balanced": "Balanced validation accuracy, best validation epoch (%)",
+    "selected_balanced": "Balanced test accuracy, best validation epoch (%)",
     "mean_accuracy": "Mean test accuracy over the epochs (%)",
     "fall": "Fall from the peak to the last epoch (points)",
     "train_accuracy": "Training accuracy, last epoch (%)",
@@ -39,6 +42,8 @@ def _metrics(record: Record | None) -> dict[str, Any]:
         "best_accuracy": best,
         "val_accuracy": selected.get("val_accuracy"),
         "selected_accuracy": selected.get("test_accuracy"),
+        "val_balanced": selected.get("val_balanced_accuracy"),
+        "selected_balanced": selected.get("balanced_accuracy") if "labels" in record else None,
         "mean_accuracy": sum([entry["test_accuracy"] for entry in history]) / len(history),
         "fall": best - record["test_accuracy"],
         "train_accuracy": history[-1]["train_accuracy"],
@@ -69,7 +74,7 @@ def load_records(source: Path | str | None = None, *, epochs: bool = False) -> p
 def results(profile: str, cells: Iterable[Cell], store: Store) -> pd.DataFrame:
     """A row for each cell of a plan. Its status is finished, diverged or missing."""
     rows = []
-    for experiment, arm, role, run in cells:
+    for experiment, arm, role, run, _ in tuning.decided(cells, store):
         record, settings = store.get(run), run.config.settings()
         settings |= {f"options.{key}": value for key, value in settings.pop("options", {}).items()}
         row: dict[str, Any] = {"profile": profile, "experiment": experiment, "arm": arm, "role": role, "id": run.id}
@@ -79,6 +84,15 @@ def results(profile: str, cells: Iterable[Cell], store: Store) -> pd.DataFrame:
     return _frame(rows, [*first, "profile", "role", "id", "settings", "record"])
 
 
+def trials(profile: str, cells: Iterable[Cell], store: Store) -> pd.DataFrame:
+    """A row for each trial of these cells, with its number and the best validation score so far."""
+    numbered = [(each, number) for cell in cells for number, each in enumerate(tuning.trials([cell]), start=1)]
+    unique = {(cell.experiment, cell.arm, cell.run.id): (cell, number) for cell, number in numbered}.values()
+    frame = results(profile, [cell for cell, _ in unique], store).assign(trial=[number for _, number in unique])
+    score, search = frame.val_balanced.fillna(frame.val_accuracy), (frame.trial == 1).cumsum()
+    return frame.assign(best_so_far=score.groupby(search).cummax().groupby(search).ffill())
+
+
 def histories(runs: pd.DataFrame) -> pd.DataFrame:
     """A row for each epoch of each finished run: the run's settings, and its scores after that epoch."""
     finished = runs[runs.status == "finished"]
@@ -86,7 +100,8 @@ def histories(runs: pd.DataFrame) -> pd.DataFrame:
         {"id": r["id"], **entry} for r in finished.drop_duplicates("id").record for entry in r["history"]
     )
     scores = ["id", "epoch", "train_loss", "train_accuracy", "test_loss", "test_accuracy", "val_loss", "val_accuracy"]
-    entries = entries.reindex(columns=[*scores, "corrupted_fitted"]).astype({"id": finished.id.dtype})
+    scores += ["val_balanced_accuracy", "corrupted_fitted"]
+    entries = entries.reindex(columns=scores).astype({"id": finished.id.dtype})
     return finished.drop(columns=[*METRICS, "settings", "record"]).merge(entries, on="id")
 
 

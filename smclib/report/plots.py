@@ -6,6 +6,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.colors import same_color
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from smclib.report import frames, style
@@ -81,3 +82,22 @@ def seeds(ax: Axes, runs: pd.DataFrame, metric: str) -> None:
         sns.pointplot(**place, color="black", errorbar=None, linestyle="none", marker="|", markersize=14, mew=1.2)
     label_rows(ax, runs)
     name_axes(ax)
+
+
+def search(trials: pd.DataFrame, title: str) -> Figure:
+    """Each arm's best validation score against its number of trials, in a panel for each task."""
+    tasks = [part for _, part in trials.groupby(list(frames.TASK), sort=False)]
+    note = f"{frames.scale(trials)} Each trial is one run, and all have the same seed."
+    with style.panels(title, note, 1, len(tasks), (4, 2.8)) as (figure, axes):
+        for ax, part in zip(axes.flat, tasks, strict=False):
+            if part.best_so_far.notna().any():
+                look = {"hue": "arm", "style": "arm", "markers": True, "palette": style.palette(trials.arm)}
+                searches = (part.trial == 1).cumsum()
+                sns.lineplot(part, x="trial", y="best_so_far", units=searches, estimator=None, **look, ax=ax)
+            else:
+                ax.text(0.5, 0.5, "no finished run", transform=ax.transAxes, ha="center", color="#777777")
+            names = [frames.label(key, part[key].iloc[0]) for key in frames.TASK if trials[key].nunique() > 1]
+            ax.set(title=", ".join(names), xlabel="trial", ylabel="best_so_far")
+            ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
+            name_axes(ax)
+    return figure

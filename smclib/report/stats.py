@@ -1,6 +1,5 @@
 """The statistics behind the verdicts."""
 
-import base64
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.stats
 
-from smclib.store import Record
+from smclib.store import Record, unpacked
 
 LEVEL = 0.05
 RESAMPLES = 2000
@@ -46,8 +45,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def correct(record: Record, selected: bool = False) -> np.ndarray:
     """For each test image, 1 if the run had it right at its last epoch, or at the one that validation selected."""
-    bits = base64.b64decode((record["selected"] if selected else record)["correct"])
-    return np.unpackbits(np.frombuffer(bits, np.uint8), count=record["test_size"])
+    bits = unpacked((record["selected"] if selected else record)["correct"], "u1")
+    return np.unpackbits(bits, count=record["test_size"])
 
 
 def resampled(differences: np.ndarray, images: int) -> tuple[float, float]:

@@ -29,14 +29,16 @@ COLOURS = {
     "LSR": "#E69F00", "DLB": "#009E73", "SAM": "#CC79A7", "SoftTarget": "#D55E00", "Mixup": "#999933",
     "ELR": "#882255", "SMC-2 + SAM": "#332288", "Dropout": "#117733", "SMC-2 (same step)": "#44AA99",
     "Shrinking weight only": "#DDAA33", "SMC-2 (KL × τ²)": "#AA4499", "SMC-3": "#004488",
+    "SMC-2 + Relabel + Mixup": "#CC3311", "ELR + Mixup + EMA": "#EE7733", "Mixup (equal compute)": "#999933",
+    "ELR (equal compute)": "#882255",
 }  # fmt: skip
 
 
 def palette(names: Iterable[str]) -> dict[str, str]:
     """A colour for each name: its own if it has one, and otherwise one that is still free."""
     names = list(dict.fromkeys(names))
-    spare = list(COLOURS)[4:]  # the first four would be taken for vanilla or SMC-2
-    free = itertools.cycle([COLOURS[name] for name in spare if name not in names] or ["black"])
+    spare = dict.fromkeys(list(COLOURS.values())[4:])  # the first four would be taken for vanilla or SMC-2
+    free = itertools.cycle([colour for colour in spare if colour not in map(COLOURS.get, names)] or ["black"])
     return {name: COLOURS.get(name) or next(free) for name in names}
 
 

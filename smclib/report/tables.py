@@ -17,11 +17,15 @@ _HEADINGS = {"data": "Data", "model": "Model", "label_noise": "Labels"}
 
 
 @cache
+def published() -> dict[str, Any]:
+    """Other people's numbers."""
+    return yaml_files.read(resource("params", "shared", "reported.yaml"))
+
+
 def reported(data: str, arm: str) -> pd.DataFrame:
     """The paper's own accuracy for each of its six models. It is empty if the paper gives none."""
-    content = yaml_files.read(resource("params", "shared", "reported.yaml"))
-    rows = content.get(data, {}).get(arm)
-    return pd.DataFrame(rows, content["models"] if rows else [], ["mean", "sd"]).astype(float)
+    rows = published().get(data, {}).get(arm)
+    return pd.DataFrame(rows, published()["models"] if rows else [], ["mean", "sd"]).astype(float)
 
 
 def _papers(run: pd.Series) -> tuple[str, Row]:

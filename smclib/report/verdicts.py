@@ -22,7 +22,7 @@ MEANINGS = {
 
 
 def claims(source: str = "SMC") -> list[Contrast]:
-    """The claims of SMC's paper, or of SoftTarget's."""
+    """The claims of SMC's paper or of SoftTarget's, or our own for Relabel."""
     return [Contrast(**claim) for claim in yaml_files.read(resource("params", "shared", "claims.yaml"))[source]]
 
 
@@ -139,18 +139,19 @@ def table(judged: pd.DataFrame, frame: pd.DataFrame, title: str) -> Table:
 
 def conclusion(primary: pd.DataFrame, papers: pd.DataFrame) -> str:
     """The verdicts in a few lines of Markdown, with what their words mean."""
-    counts, both = papers.verdict.value_counts(), pd.concat([primary, papers])
+    counts = papers.verdict.value_counts()
     tally = ", ".join(f"{counts[word]} {word}" for word in MEANINGS if word in counts)
     lines = [
         "SMC-2 trains a classifier to agree with its own earlier output on another view of each image. Vanilla is"
         " training on the labels alone. Differences are in points of test accuracy, with their 95% intervals.",
-        f"\n**Of the paper's {len(papers)} claims, these runs leave {tally}.**",
     ]
     if len(primary):
-        lines.append(f"The profile fixed {len(primary)} more beforehand, as its primary contrasts; they come first.")
+        lines.append("\n**The primary contrasts, which the profile fixed beforehand**\n")
+        lines += [f"- {markdown(row.claim)}: {row.verdict}, {row.ours}." for row in primary.itertuples()]
+    lines.append(f"\n**Of the paper's {len(papers)} claims, these runs leave {tally}.**\n")
     for word in ("reproduced", "consistent", "contradicted"):
-        decided = [f"- {markdown(row.claim)}: {row.ours}." for row in both[both.verdict == word].itertuples()]
-        lines += [f"\n**{word.capitalize()}**\n", *decided] if decided else []
+        decided = papers[papers.verdict == word].itertuples()
+        lines += [f"- {markdown(row.claim)}: {word}, {row.ours}, with {markdown(row.tested_on)}." for row in decided]
     lines += ["\n**What the verdicts mean**\n", *(f"- *{word}*: {meaning}." for word, meaning in MEANINGS.items())]
     needs = "A claim holds if the method is better in every comparison that it covers, or in most where it says so."
     return "\n".join([*lines, f"\n{contrasts.RULE} {needs}\n"])

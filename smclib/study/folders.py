@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from smclib.files import BUNDLED, workspace, write_text
-from smclib.plans.profile import Profile, distinct
+from smclib.plans.profile import Profile, needed
 from smclib.store import Store, read_lines, results_file, serialise
 
 
@@ -39,7 +39,8 @@ def export(profile: Profile, runs: Path | None) -> tuple[Path, int, int]:
     target = workspace() / "results" / profile.name / "records.jsonl"
     cells = profile.select(profile.experiments)
     profile.check_effect(cells)
-    store, planned = Store(runs, results_file(profile.name)), distinct(cells)
+    store = Store(runs, results_file(profile.name))
+    planned = needed(cells, store)
     found = {run.id: record for run in planned if (record := store.get(run))}
     for record in found.values():  # a published record names the user's own data without the path to it
         record["config"]["data"] = Path(record["config"]["data"]).name

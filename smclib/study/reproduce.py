@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from smclib.errors import OutOfTime, SMCError, say, unknown
 from smclib.files import check_writable, write_text
-from smclib.plans.profile import Cell, Profile, distinct
+from smclib.plans.profile import Cell, Profile, needed
 from smclib.recipe import model_name
 from smclib.registry import match
 from smclib.store import Store
@@ -48,6 +48,8 @@ def _drawable(profile: Profile) -> dict[str, list[str]]:
             if (name := _file_name(experiment)) in declared | outputs:
                 raise SMCError(f"the experiment {experiment!r} has the name of another figure or table; rename it")
             outputs[name] = [experiment]
+            if any(grid.trials for grid in profile.grids([experiment])):
+                outputs[f"{name}_trials"] = [experiment]
     return outputs
 
 
@@ -79,7 +81,6 @@ def reproduce(
     profile: Profile, store: Store, out: Path, selection: Selection, train: bool, draw: bool, **how: Any
 ) -> Path | None:
     """Returns the report's path, if one is drawn. `how` is as for `launch`."""
-    runs = distinct(selection.cells)
     if draw:
         check_writable(out)
     outcomes = launch(selection.cells, store, wait=draw, **how) if train else Counter()
@@ -88,6 +89,7 @@ def reproduce(
     if outcomes["trained"] and how.get("deadline") and how["deadline"] - time.time() < DRAWING_SECONDS:
         raise OutOfTime("Every run is trained, but too little time is left to draw. Run the same command again.")
     if not train:
+        runs = needed(selection.cells, store)
         missing = sum(store.get(run) is None for run in runs)
         say(f"Reused {len(runs) - missing} runs and trained 0; {missing} have no record, and are marked so.")
     _write_report(profile, store, _draw(profile, store, out, selection.outputs), out / "report.html")
@@ -99,7 +101,7 @@ def _write_report(profile: Profile, store: Store, drawn: list[Path], target: Pat
 
     drawable = _drawable(profile)
     cells = profile.select({experiment for path in drawn for experiment in drawable.get(path.stem, [])})
-    records = filter(None, map(store.get, distinct(cells)))
+    records = filter(None, map(store.get, needed(cells, store)))
     shown = {path.stem: path for path in drawn if path.suffix in (".png", ".md")}
     opening = [shown.pop(name) for name in OPENING if name in shown]
     parts = {}
@@ -124,7 +126,7 @@ def _draw(profile: Profile, store: Store, out: Path, outputs: list[str]) -> list
         if notebooks:
             execute(notebooks, out / "notebooks", parameters | {"out": folder, "train": False})
         for name in set(outputs) - declared:
-            _own_table(profile, store, drawable[name][0], Path(folder) / name)
+            _own_output(profile, store, drawable[name][0], Path(folder) / name)
         files = sorted(Path(folder).iterdir())
         wanted = [path for path in files if path.stem in outputs or (whole and path.stem not in declared)]
         drawn = [path.replace(out / path.name) for path in wanted]
@@ -141,13 +143,19 @@ def _draw(profile: Profile, store: Store, out: Path, outputs: list[str]) -> list
     return drawn
 
 
-def _own_table(profile: Profile, store: Store, experiment: str, stem: Path) -> None:
-    """With a validation split, the table leads with the epoch that it selects, as `compare` and the explorer do."""
-    from smclib.report import frames, tables
+def _own_output(profile: Profile, store: Store, experiment: str, stem: Path) -> None:
+    """An experiment's table, or the figure of its trials.
 
-    cells = profile.select([experiment])
-    runs = frames.results(folders.changed(profile.name, profile.applied([experiment])), cells, store)
-    metrics = ["test_accuracy", "best_accuracy"]
-    if runs.selected_accuracy.notna().sum() == runs.test_accuracy.notna().sum() > 0:
-        metrics = ["selected_accuracy", "val_accuracy", *metrics]
+    With a validation split, the table leads with the epoch that it selects, as `compare` and the explorer do.
+    """
+    from smclib.report import frames, plots, style, tables
+
+    source = folders.changed(profile.name, profile.applied([experiment])), profile.select([experiment]), store
+    if stem.name != _file_name(experiment):
+        style.save(plots.search(frames.trials(*source), f"{experiment}: tuning"), stem)
+        return
+    runs, metrics = frames.results(*source), ["test_accuracy", "best_accuracy"]
+    for pair in (["selected_accuracy", "val_accuracy"], ["selected_balanced", "val_balanced"]):
+        if runs[pair[1]].notna().sum() == runs.test_accuracy.notna().sum() > 0:
+            metrics = [*pair, *metrics]
     tables.arms(runs, experiment, metrics, against=runs.arm.iloc[0]).save(stem)

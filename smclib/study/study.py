@@ -1,7 +1,7 @@
 """What a notebook works with: a profile, its results, and a place for its figures and tables."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from smclib.errors import unknown
 from smclib.files import write_text
-from smclib.plans.profile import Profile
+from smclib.plans.profile import Cell, Profile
 from smclib.report import contrasts, formats, frames, style
 from smclib.study import folders
 from smclib.study.chapters import HEADLESS, chapters
@@ -36,8 +36,16 @@ class Study:
         """A row for each run of these experiments, or of all. Runs with no record are trained first.
 
         A keyword replaces a setting or a sweep, as in `label_noise=[0.2, 0.6]`. `arms` replaces the list of arms, and
-        can define new ones, as in `arms=["Vanilla", {"Gentle": {"method": "smc", "alpha": 0.5}}]`.
+        can define new ones, as in `arms=["Vanilla", {"Gentle": {"method": "smc", "alpha": 0.5}}]`. `trials`
+        tunes each arm first.
         """
+        return frames.results(*self._trained(experiments, changes), self.store)
+
+    def trials(self, *experiments: str, **changes: Any) -> pd.DataFrame:
+        """A row for each trial that tunes these experiments. It takes what `results` takes."""
+        return frames.trials(*self._trained(experiments, changes), self.store)
+
+    def _trained(self, experiments: Sequence[str], changes: dict[str, Any]) -> tuple[str, list[Cell]]:
         profile, names = self.profile, experiments or self.profile.required
         # A notebook serves every profile, so it may ask for an experiment that this one lacks. It gets no rows.
         declared = [] if changes else [name for each in chapters() for needs in each.outputs.values() for name in needs]
@@ -51,7 +59,7 @@ class Study:
             self.out = folders.figures(profile.name, profile.overrides | changes)
         if self.train and (due := [cell for cell in cells if changes or cell.experiment in profile.required]):
             launch(due, self.store)
-        return frames.results(folders.changed(profile.name, profile.applied(names) | changes), cells, self.store)
+        return folders.changed(profile.name, profile.applied(names) | changes), cells
 
     def show(self, name: str, output: Figure | formats.Table | str) -> None:
         """Display a figure, a table or some Markdown, and write it to the output folder under `name`."""

@@ -12,7 +12,7 @@ import torch
 from smclib.data import imagenet
 from smclib.errors import OutOfTime, SMCError, say
 from smclib.files import check_writable
-from smclib.plans import cost
+from smclib.plans import cost, tuning
 from smclib.plans.profile import Cell
 from smclib.store import Job, Run, Store
 from smclib.study.backlog import Backlog
@@ -23,10 +23,10 @@ from smclib.study.pool import Pool, slots
 def launch(cells: Sequence[Cell], store: Store, yes: bool = False, fresh: bool = False, **how: Any) -> Counter[str]:
     """Give the cost, ask if it is large, and train what is missing. `how` is as for `sweep`.
 
-    ImageNet's runs are left out if its files are not here.
+    ImageNet's runs are left out if its files are not here. Tuned cells come last, after their trials.
     """
     device = how.get("device")
-    runs = cost.cheapest_first(cells, device)
+    runs = cost.cheapest_first([*tuning.trials(cells), *tuning.decided(cells, store)], device)
     missing = [run for run in runs if fresh or store.get(run) is None]
     if not imagenet.is_present():
         absent = {run.id for run in missing if run.config.data == "imagenet"}
@@ -40,7 +40,16 @@ def launch(cells: Sequence[Cell], store: Store, yes: bool = False, fresh: bool =
         allowed = (how.get("deadline") or math.inf) - time.time()
         if not yes and min(allowed, cost.estimate(missing)[kind] / (at_once or 1)) > cost.DAY:
             _ask()
-    return sweep(runs, store, fresh=fresh, **how)
+    tuned = [cell for cell in cells if cell.trials]
+    if not tuned:
+        return sweep(runs, store, fresh=fresh, **how)
+    later = {cell.run.id for cell in tuning.decided(tuned, store)}
+    unkept = {key: value for key, value in how.items() if key != "keep"}
+    outcomes = sweep([run for run in runs if run.id not in later], store, fresh=fresh, **unkept)
+    winners = cost.cheapest_first(tuning.decided(tuned, store), device)
+    # A run stays undecided while another invocation has one of its trials. That invocation will train it.
+    outcomes.update(sweep([run for run in winners if tuning.UNDECIDED not in run.id], store, fresh=fresh, **how))
+    return outcomes
 
 
 def _ask() -> None:

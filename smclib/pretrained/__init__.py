@@ -1,0 +1,1 @@
+"""Fine-tuning a pretrained network: its head first, on frozen features, and then the whole of it, gently."""
