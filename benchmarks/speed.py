@@ -38,14 +38,8 @@ from smclib.engine.group import Group  # noqa: E402
 from smclib.store import Job, Store  # noqa: E402
 
 PAPER = ["resnet8", "vgg19_bn", "resnet56", "resnet110", "preresnet110", "wrn28_10", "densenet100_12"]
-OTHERS = [
-    "resnet20",
-    "small_vgg",
-    "tiny_vgg",
-    "alexnet",
-    "cifar_resnet18",
-    "cifar_resnet34",
-]  # timed for `smc plan`, with no baselines
+# These are timed for `smc plan`, with no baselines. torchvision's resnet18 stands for every pretrained network.
+OTHERS = ["resnet20", "small_vgg", "tiny_vgg", "alexnet", "resnet18", "cifar_resnet18", "cifar_resnet34"]
 METHODS = [
     "vanilla",
     "lsr",
@@ -218,7 +212,7 @@ def cases(models: list[str], device: torch.device, compiled: list[str]) -> Itera
     limits = {precision: limit(device, precision) for precision in {best, "float32"}}
 
     def case(model: str, loop: str = "suite", precision: str = best, **changes: Any) -> Row:
-        side = 224 if model == "alexnet" else 32
+        side = 224 if model in ("alexnet", "resnet18") else 32
         facts = {"image_size": side, "flops": forward_flops(model, side), "limit": limits[precision]}
         usual = {"method": "smc", "augment": "standard", "compile": False}
         return {"model": model, "loop": loop, "precision": precision, **usual, **changes, **facts}

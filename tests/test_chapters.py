@@ -48,7 +48,7 @@ def run(numbers, replace=("", ""), **parameters):
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    return run(range(1, 11), runs=tmp_path_factory.mktemp("runs"))
+    return run(range(1, len(chapters()) + 1), runs=tmp_path_factory.mktemp("runs"))
 
 
 @pytest.fixture
@@ -178,7 +178,7 @@ def test_a_change_with_no_effect_or_a_mistyped_name_is_an_error(here, overrides,
 def test_each_chapters_suggestion_plans_something_new():
     text = "\n".join(cell.source for chapter in chapters() for cell in nbformat.read(chapter.path, 4).cells)
     study, suggestions = smclib.Study("demo", train=False), re.findall(r"```python\n\w+ = (study.results.*)", text)
-    assert len(suggestions) == 8
+    assert len(suggestions) == 9
     for code in suggestions:
         changed = eval(code)
         assert set(changed.id) - set(study.results(changed.experiment[0]).id), code
@@ -262,6 +262,7 @@ def test_model_and_only_narrow_a_plan_and_set_model_leaves_imagenet_alone(capsys
     assert len(runs) == 18 and set(runs.model) == {"vgg19_bn"}
     runs = planned("--set", "model=resnet56")
     assert dict(zip(runs.data, runs.model, strict=True)) == {
+        "cifar10n-worst": "resnet56",
         "cifar100": "resnet56", "cifar10": "resnet56", "imagenet": "alexnet",
     }  # fmt: skip
     Path("planned_net.py").write_text("def net(num_classes): ...")

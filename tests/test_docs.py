@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, write_folder
 from PIL import Image
 
+import smclib
 from smclib import RunConfig, methods
 from smclib.plans.profile import Profile, distinct
 
@@ -39,9 +40,8 @@ def test_the_python_examples_run(tmp_path, pictures):
     write_folder(tmp_path / "my_images", pictures)
     Image.fromarray(pictures["x_test"][0]).save("photo.png")
     script = []
-    for code in (
-        blocks("docs/own-data.md", "python") + blocks("docs/own-code.md", "python") + blocks("README.md", "python")
-    ):
+    pages = "docs/own-data.md", "docs/classifier.md", "docs/own-code.md", "README.md"
+    for code in (code for page in pages for code in blocks(page, "python")):
         if module := re.match(r"# (\w+\.py)\n", code):
             Path(module[1]).write_text(code)
         else:
@@ -50,6 +50,12 @@ def test_the_python_examples_run(tmp_path, pictures):
     result = subprocess.run([sys.executable, "-c", "\n".join(script)], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "['bag', 'café coat', 'shoe']" in result.stdout
+
+    alone = "import sys; sys.modules['smclib'] = None; import run_exported"
+    name, confidence = subprocess.check_output([sys.executable, "-c", alone], text=True).rsplit(maxsplit=1)
+    model = smclib.load_model("model.pt")
+    assert [name] == model.predict("photo.png")
+    assert float(confidence) == pytest.approx(model.probabilities("photo.png").max().item(), abs=1e-4)
 
 
 def test_the_example_profile_plans_its_runs():

@@ -40,9 +40,9 @@ class Classifier(nn.Module):
         self.fit: str = facts.get("fit", "crop")
         self.scale: Scale | None = facts.get("scale")
         self._photos: bool = facts["photos"]
-        # The user's own network may call .view() on a feature map, which the faster layout forbids.
-        self._layout = torch.contiguous_format if is_own(facts["model"]) else torch.channels_last
-        network.to(memory_format=self._layout)
+        # The weights were saved in the fastest memory layout that the network took in training.
+        is_plain = all(each.is_contiguous() for each in facts["weights"].values() if isinstance(each, Tensor))
+        self._layout = torch.contiguous_format if is_plain else torch.channels_last
 
     def forward(self, batch: Tensor) -> Tensor:
         return logits_of(self.network(batch))

@@ -11,6 +11,7 @@ from smclib.data import sources
 from smclib.engine import machine
 from smclib.files import resource
 from smclib.plans.profile import Cell
+from smclib.pretrained.weights import is_pretrained
 from smclib.recipe import RunConfig
 from smclib.registry import DATASETS
 from smclib.store import Run
@@ -40,20 +41,26 @@ def _sizes(data: str, image_size: int | None, fit: str) -> tuple[int, int, int]:
     return len(dataset.train), len(dataset.test), dataset.image_size
 
 
+def _timed_as(model: str) -> str:
+    """The model itself if it was ever timed, and otherwise the one that stands for it."""
+    timed = {name for each in speeds().values() for name in each["models"]}
+    return model if model in timed else "resnet18" if is_pretrained(model) and "resnet18" in timed else "vgg19_bn"
+
+
 def _speed(name: str, kind: str) -> dict[str, Any]:
     """A model that was timed only on another kind of device is taken to gain from this one what VGG19-BN gains."""
     here = speeds()[kind]["models"]
-    there = next((each["models"] for each in speeds().values() if name in each["models"]), None)
-    if name in here or there is None:
-        return here.get(name, here["vgg19_bn"])
+    if name in here:
+        return here[name]
+    there = next(each["models"] for each in speeds().values() if name in each["models"])
     gain = here["vgg19_bn"]["images_per_second"] / there["vgg19_bn"]["images_per_second"]
     return {"images_per_second": gain * there[name]["images_per_second"], "image_size": there[name]["image_size"]}
 
 
 def seconds(config: RunConfig, kind: str | None = None) -> float:
-    """A run's estimated time on one core, or its share of one GPU. A model never timed counts as VGG19-BN."""
+    """A run's estimated time on one core, or its share of one GPU."""
     kind = kind or kind_of()
-    model, (train, test, side) = _speed(config.model, kind), _sizes(*config.source)
+    model, (train, test, side) = _speed(_timed_as(config.model), kind), _sizes(*config.source)
     train = config.train_size or train
     compiled = machine.compiles(config, kind == "cuda", config.epochs * train / config.batch_size)
     ways = ["compiled_in_group", "in_group", "compiled"] if compiled else ["in_group"]
@@ -82,9 +89,8 @@ def describe(runs: Sequence[Run], device: str | None = None) -> str:
     text = f"Estimated cost: about {duration(totals[kind])} of one {unit} (as timed on {speeds()[kind]['hardware']})."
     if kind != "cuda" and totals[kind] > DAY:
         text += f" One GPU would take about {duration(totals['cuda'])} ({speeds()['cuda']['hardware']})."
-    timed = {name for each in speeds().values() for name in each["models"]}
-    if untimed := sorted({run.config.model for run in runs} - timed):
-        text += f" Never timed, and so counted as vgg19_bn: {', '.join(untimed)}."
+    for model in sorted({run.config.model for run in runs}):
+        text += f" {model} was never timed, and counts as {_timed_as(model)}." if _timed_as(model) != model else ""
     return text
 
 
