@@ -65,7 +65,8 @@ def linear_probe(path: Path, wrong: np.ndarray) -> Row:
             torch.cat([body(prepare(batch)) for batch in torch.tensor(data[key]).permute(0, 3, 1, 2).split(32)]).numpy()
             for key in ("x_train", "x_test")
         )
-    fit = LogisticRegressionCV(Cs=np.logspace(-4, 0, 9), class_weight="balanced", scoring="balanced_accuracy")
+    penalties = np.logspace(-4, 0, 9)
+    fit = LogisticRegressionCV(Cs=penalties, class_weight="balanced", scoring="balanced_accuracy", max_iter=1000)
     labels = np.unique(data["y_train"], return_inverse=True)[1]
     doubt = 1 - fit.fit(train, data["y_train"]).predict_proba(train)[np.arange(len(labels)), labels]
     score = 100 * balanced_accuracy_score(data["y_test"], fit.predict(test))
