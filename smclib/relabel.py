@@ -13,25 +13,27 @@ from torch import Tensor, nn
 from smclib.errors import SMCError
 from smclib.passes import mixed
 from smclib.smc import SMC
-from smclib.state import Carried
 
 ALPHA, TAU, SHARPENING = 0.7, 1.0, 0.5
 NEWEST_BATCH = 0.02  # its share of the running mean of the teacher's probabilities
 
 
-def believe(carried: Carried, teachers: Tensor, class_shares: Tensor | float | None) -> None:
-    """Store the teachers' probabilities for a batch, as `beliefs`. Call it once a batch.
+def running_mean(earlier: Tensor, teachers: Tensor) -> Tensor:
+    """The teachers' mean probabilities, with one more batch of their logits in it. It starts from zeros."""
+    mean = teachers.softmax(dim=2).mean(dim=0).mean(dim=0)
+    return torch.where(earlier.sum() > 0, earlier, mean).lerp(mean, NEWEST_BATCH)
+
+
+def believed(teachers: Tensor, mean: Tensor, class_shares: Tensor | float | None) -> Tensor:
+    """The teachers' probabilities, (batch, classes), from their logits.
 
     A teacher that favours some classes would teach the student to favour them more. So its probabilities are scaled
-    by each class's true share over their own running mean, unless `class_shares` is None.
+    by each class's true share over their own running `mean`, unless `class_shares` is None.
     """
-    beliefs = teachers.softmax(dim=2).mean(dim=0)  # (batch, classes)
-    if class_shares is not None:
-        mean = beliefs.mean(dim=0)
-        mean = carried.latest.get("mean", mean).to(mean.device).lerp(mean, NEWEST_BATCH)
-        beliefs = F.normalize(beliefs * class_shares / mean.clamp(min=torch.finfo(mean.dtype).tiny), p=1, dim=1)
-        carried.put(mean=mean)
-    carried.put(beliefs=beliefs)
+    beliefs = teachers.softmax(dim=2).mean(dim=0)
+    if class_shares is None:
+        return beliefs
+    return F.normalize(beliefs * class_shares / mean.clamp(min=torch.finfo(mean.dtype).tiny), p=1, dim=1)
 
 
 def relabelled(one_hot: Tensor, beliefs: Tensor, share: Tensor, sharpening: float) -> Tensor:
@@ -67,15 +69,13 @@ class Relabel(SMC):
     def teach(self, views: Sequence[Tensor], network: nn.Module | None = None) -> None:
         super().teach(views, network)
         teachers = self.carried.latest["teachers"]
-        believe(self.carried, teachers / self.tau, self.class_shares.to(teachers))
-
-    def targets(self, labels: Tensor, num_classes: int) -> Tensor:
-        """What the student is pulled towards on the coming batch, before mixing."""
-        one_hot = F.one_hot(labels, num_classes).to(self.weight.dtype)
-        if "teachers" not in self.carried.latest:
-            return one_hot
-        beliefs = self.carried.latest["beliefs"].to(one_hot)
-        return relabelled(one_hot, beliefs, self.weight.to(one_hot), self.sharpening)
+        earlier = self.carried.latest.get("mean", torch.zeros(())).to(teachers)
+        self.carried.put(mean=running_mean(earlier, teachers / self.tau))
 
     def objective(self, logits: Tensor, labels: Tensor, blend: float) -> Tensor:
-        return F.cross_entropy(logits, mixed(self.targets(labels, logits.shape[1]), blend))
+        targets = F.one_hot(labels, logits.shape[1]).to(logits)
+        if "teachers" in self.carried.latest:
+            teachers, mean = (self.carried.latest[name].to(logits) for name in ("teachers", "mean"))
+            beliefs = believed(teachers / self.tau, mean, self.class_shares.to(logits))
+            targets = relabelled(targets, beliefs, self.weight.to(logits), self.sharpening)
+        return F.cross_entropy(logits, mixed(targets, blend))

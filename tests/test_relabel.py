@@ -18,8 +18,7 @@ from smclib.data import cifar10n, sources, splits
 from smclib.files import data_dir
 from smclib.methods.combination import Combination
 from smclib.methods.method import Batch, Task
-from smclib.relabel import believe, relabelled
-from smclib.state import Carried
+from smclib.relabel import believed, relabelled, running_mean
 
 # Two images, both labelled class 0. The teacher gives (0.8, 0.2) and (0.4, 0.6), whose mean is (0.6, 0.4).
 # Divided by that mean they are (4/3, 1/2) and (2/3, 3/2). The first label leads, so it stays. The second has 4/9 of
@@ -64,17 +63,17 @@ def test_the_loss_for_a_users_loop_on_the_same_case():
 
 
 def test_a_teacher_that_has_the_true_class_shares_is_not_corrected():
-    believe(carried := Carried(), TEACHER[None], torch.tensor([0.6, 0.4]).double())
-    torch.testing.assert_close(carried.latest["beliefs"], TEACHER.exp())
-    believe(carried, torch.tensor([[[0.1, 0.9]] * 2]).double().log(), 1.0)
-    assert carried.latest["mean"].tolist() == pytest.approx([0.98 * 0.6 + 0.02 * 0.1, 0.98 * 0.4 + 0.02 * 0.9])
+    mean = running_mean(torch.zeros(2).double(), TEACHER[None])
+    torch.testing.assert_close(believed(TEACHER[None], mean, torch.tensor([0.6, 0.4]).double()), TEACHER.exp())
+    later = running_mean(mean, torch.tensor([[[0.1, 0.9]] * 2]).double().log())
+    assert later.tolist() == pytest.approx([0.98 * 0.6 + 0.02 * 0.1, 0.98 * 0.4 + 0.02 * 0.9])
 
 
 @given(st.integers(0, 1000), st.floats(0, 1), st.floats(0.01, 4), st.sampled_from([1, 1000]))
 def test_targets_are_probabilities_that_leave_the_label_its_share(seed, share, sharpening, scale):
     logits = scale * torch.randn(2, 8, 5, generator=torch.Generator().manual_seed(seed))
-    believe(carried := Carried(), logits, 1.0)
-    targets = relabelled(torch.eye(5)[[0] * 8], carried.latest["beliefs"], torch.tensor(share), sharpening)
+    beliefs = believed(logits, running_mean(torch.zeros(5), logits), 1.0)
+    targets = relabelled(torch.eye(5)[[0] * 8], beliefs, torch.tensor(share), sharpening)
     assert targets.sum(dim=1).tolist() == pytest.approx([1] * 8, abs=1e-5) and targets.min() >= 0
     assert (targets[:, 0] >= 1 - share - 1e-6).all()
 

@@ -68,6 +68,9 @@ def test_with_uneven_classes_the_balanced_accuracy_is_printed_too(tmp_path):
     arrays = {"x_train": random.integers(256, size=(200, 8, 8), dtype=np.uint8), "y_train": np.arange(200) < 10}
     settings = ["--data", write_npz(tmp_path / "a.npz", arrays), "--model", "tiny_vgg", "--epochs", "3"]
     printed = CliRunner().invoke(cli.app, ["train", *settings, "--set", "lr=0.01", "--set", "batch_size=16"]).stdout
+    assert "Recall (%)" in printed and "Always answering the largest class would score 95.0%" in printed
+    plain = sets({"lr": 0.01, "batch_size": 16, "balance": False})
+    printed = CliRunner().invoke(cli.app, ["train", *settings, *plain]).stdout
     assert "95.00%" in printed and "mean over the classes: 50.00%" in printed
 
 

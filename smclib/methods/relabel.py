@@ -9,6 +9,7 @@ from smclib.errors import SMCError
 from smclib.methods.method import Batch, Method, Others, Settings, Traits
 from smclib.methods.smc import SelfDiscipline
 from smclib.smc import SMC
+from smclib.state import scalar
 from smclib.values import Positive
 
 
@@ -26,6 +27,7 @@ class Relabelling(Method):
 
     def setup(self, sharpening: Positive = relabel.SHARPENING, align: bool = True) -> None:
         self.sharpening, self.align = sharpening, align
+        self.mean = scalar(self.model).new_zeros(self.task.num_classes)
 
     @property
     def _smc(self) -> SMC:
@@ -33,9 +35,11 @@ class Relabelling(Method):
 
     def start_batch(self, batch: Batch) -> None:
         if (teachers := self._smc.carried.latest.get("teachers")) is not None:
-            relabel.believe(self.carried, teachers / self._smc.tau, self.task.class_shares if self.align else None)
+            self.mean.copy_(relabel.running_mean(self.mean, teachers / self._smc.tau))
 
     def shape_target(self, batch: Batch, target: Tensor) -> Tensor:
-        if not self.carried.latest:  # the first step has no teacher
+        smc = self._smc
+        if (teachers := smc.carried.latest.get("teachers")) is None:  # the first step has none
             return target
-        return relabel.relabelled(target, self.carried.latest["beliefs"], self._smc.weight, self.sharpening)
+        beliefs = relabel.believed(teachers / smc.tau, self.mean, self.task.class_shares if self.align else None)
+        return relabel.relabelled(target, beliefs, smc.weight, self.sharpening)

@@ -80,6 +80,9 @@ def seeds(ax: Axes, runs: pd.DataFrame, metric: str) -> None:
         place = {"data": runs, "x": metric, "y": "variant", "ax": ax}
         sns.stripplot(**place, hue="variant", palette=colours, jitter=False, alpha=0.7, legend=False)
         sns.pointplot(**place, color="black", errorbar=None, linestyle="none", marker="|", markersize=14, mew=1.2)
+    else:
+        ax.plot([])  # so that the panel keeps the names of its rows
+        ax.set_xticks([])
     label_rows(ax, runs)
     name_axes(ax)
 
