@@ -152,6 +152,11 @@ def test_the_recommendation_is_the_best_or_the_cheapest_that_cannot_be_told_from
     assert expected in words and f"Use {arm}" in words
 
 
+def test_the_recommendation_agrees_with_the_verdict_that_is_shown():
+    frame = results(cheap=(3, [50, 51, 52]), dear=(4, [60, 62, 61])).assign(train_accuracy=[60, 70, 65, 68, 62, 66])
+    assert recommend.recommendation(frame, "train_accuracy", "val_accuracy")[0] == "cheap"
+
+
 def test_a_balanced_lead_that_rests_on_one_rare_image_has_a_wide_interval():
     def frame(rare_right):
         rows = []

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import METHODS, SMC, alive, children, outcome, smc, wait_until
+from helpers import METHODS, SMC, alive, children, job, outcome, smc, wait_until
 
 import smclib
 from smclib import RunConfig, SMCError
@@ -305,3 +305,9 @@ def test_ray_with_a_time_limit_and_a_node_killed_matches_a_sequence(tiny, monkey
         cluster.shutdown()
     assert seen[kill, "done"] and sum(record["cost"]["startup_seconds"] >= 10_000 for record in Store()) == 2
     assert stored() == in_sequence(settings)
+
+
+def test_a_finished_sweep_fills_its_bar(tiny):
+    backlog = Backlog([ours := job(**tiny)], wait=True, deadline=None)
+    backlog.report(ours, {"outcome": "trained"})
+    assert backlog.bar.n == backlog.bar.total > 0  # or JupyterLab would paint it red

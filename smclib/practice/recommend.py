@@ -12,7 +12,7 @@ def ranking(frame: pd.DataFrame, val_metric: str) -> list[str]:
 
 
 def recommendation(frame: pd.DataFrame, metric: str, val_metric: str) -> tuple[str, str]:
-    """The cheapest arm that no other beats, on validation or on test, and the reason in words."""
+    """The cheapest arm that no other beats by the verdict on `metric`, and the reason in words."""
     ranked = ranking(frame, val_metric)
     best, passes = ranked[0], frame.groupby("arm").passes.mean()
     order = f"By validation, the methods rank: {', '.join(f'{n}. {arm}' for n, arm in enumerate(ranked, start=1))}."
@@ -20,8 +20,7 @@ def recommendation(frame: pd.DataFrame, metric: str, val_metric: str) -> tuple[s
         return best, f"{order} Use {best}, though one seed cannot show that it is the best."
 
     def is_beaten(arm: str) -> bool:
-        others = ((other, measure) for other in ranked if other != arm for measure in (val_metric, metric))
-        return any(contrasts.between(frame, arm, *each).verdict() == contrasts.WORSE for each in others)
+        return any(contrasts.between(frame, arm, other, metric).verdict() == contrasts.WORSE for other in ranked)
 
     # Costs that differ only by the rounding of epochs count as equal, and then the rank decides.
     cheapest_first = sorted(ranked, key=lambda arm: round(passes[arm] / passes.min(), 1))

@@ -75,3 +75,5 @@ class Backlog:
         self.bar.set_description_str(done, refresh=False)
         self.bar.update(max(0, share - self._shares[key]) * self._weights[key])
         self._shares[key] = max(share, self._shares[key])
+        if not self.open and not self.failures:  # a notebook's bar turns red if it is closed short of its total
+            self.bar.n = self.bar.total
