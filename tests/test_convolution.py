@@ -12,9 +12,9 @@ from smclib.models import convolution
 @pytest.fixture
 def winograd_calls(monkeypatch):
     """Take Winograd's way whatever this processor is, and note each time that it is taken."""
-    calls, apply = [], convolution.Winograd.apply
+    calls, apply = [], convolution.winograd
     monkeypatch.setattr(convolution, "WINOGRAD_PAYS", True)
-    monkeypatch.setattr(convolution.Winograd, "apply", lambda *tensors: calls.append(1) or apply(*tensors))
+    monkeypatch.setattr(convolution, "winograd", lambda *tensors: calls.append(1) or apply(*tensors))
     return calls
 
 
@@ -30,7 +30,7 @@ def test_winograd_is_a_convolution(images, inputs, outputs, side, channels_last)
         torch.randn(shape, dtype=torch.float64).contiguous(memory_format=layout).requires_grad_()
         for shape in ((images, inputs, side, side), (outputs, inputs, 3, 3))
     )
-    ours, theirs = convolution.Winograd.apply(x, weight), torch.conv2d(x, weight, padding=1)
+    ours, theirs = convolution.winograd(x, weight), torch.conv2d(x, weight, padding=1)
     torch.testing.assert_close(with_gradients(ours, x, weight), with_gradients(theirs, x, weight), rtol=0, atol=1e-9)
 
 

@@ -6,7 +6,7 @@ from smclib.models.convolution import WideConv
 
 
 def conv(inputs: int, outputs: int, size: int, stride: int = 1, bias: bool = False) -> nn.Conv2d:
-    if (size, stride) == (3, 1) and outputs >= 128:
+    if (size, stride) == (3, 1) and inputs >= 32 and outputs >= 64:
         return WideConv(inputs, outputs, bias)
     return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=bias)
 
