@@ -60,3 +60,20 @@ def test_training_is_the_same_either_way(winograd_calls, tiny, monkeypatch):
     plain = smclib.train(**settings, fresh=True)
     losses = [[entry["train_loss"] for entry in record["history"]] for record in (fast, plain)]
     assert winograd_calls and losses[0] == pytest.approx(losses[1], rel=2e-3)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_narrow_layer_takes_winograds_way_only_on_one_thread(winograd_calls, monkeypatch, threads):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    layer, x = convolution.WideConv(32, 64, False), torch.randn(32, 32, 16, 16)
+    torch.testing.assert_close(layer(x), torch.conv2d(x, layer.weight, padding=1), rtol=0, atol=1e-4)
+    assert bool(winograd_calls) == (threads == 1)
+
+
+def test_a_layer_first_used_for_inference_can_still_train():
+    convolution._transforms.cache_clear()
+    x, weight = torch.randn(2, 3, 4, 4), torch.randn(5, 3, 3, 3, requires_grad=True)
+    with torch.inference_mode():
+        convolution.winograd(x, weight)
+    ours, theirs = convolution.winograd(x, weight), torch.conv2d(x, weight, padding=1)
+    torch.testing.assert_close(with_gradients(ours, weight), with_gradients(theirs, weight), rtol=0, atol=1e-3)

@@ -20,7 +20,7 @@ class WideConv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and x.shape[2:] == (2, 2):
             return _as_one_product(x, self.weight, self.bias)
-        if x.is_cpu and not torch.compiler.is_compiling() and WINOGRAD_PAYS and _suits_winograd(x):
+        if x.is_cpu and not torch.compiler.is_compiling() and WINOGRAD_PAYS and _suits_winograd(x, self.out_channels):
             out = winograd(x, self.weight)
             return out if self.bias is None else out.add_(self.bias[:, None, None])
         return super().forward(x)
@@ -34,12 +34,13 @@ def _as_one_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return out.unflatten(1, (2, 2, -1)).permute(0, 3, 1, 2)
 
 
-def _suits_winograd(x: Tensor) -> bool:
+def _suits_winograd(x: Tensor, outputs: int) -> bool:
     """Its transforms would lose too much in bfloat16, and must be repaid by many channels and many images."""
     precise = x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     side = x.shape[-1]
     square = x.ndim == 4 and x.shape[2] == side and side % 4 == 0
-    return precise and square and len(x) >= 32 and x.shape[1] >= max(32, 2 * side)
+    width = 32 if torch.get_num_threads() == 1 else 64  # the transforms gain little from more threads
+    return precise and square and len(x) >= 32 and outputs >= 2 * width and x.shape[1] >= width * max(1, side / 16)
 
 
 def winograd(x: Tensor, weight: Tensor) -> Tensor:
