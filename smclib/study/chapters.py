@@ -18,6 +18,8 @@ from smclib.plans import yaml_files
 
 MAX_KERNELS = 4
 HEADLESS = "SMC_HEADLESS"  # set in the environment of the kernels that `execute` starts
+# A short-lived kernel otherwise spends a fifth of its time searching its imported libraries for garbage.
+LESS_COLLECTING = "import atexit, gc; gc.set_threshold(200_000); atexit.register(gc.freeze); del atexit, gc"
 
 
 class Chapter(NamedTuple):
@@ -60,6 +62,7 @@ def execute(paths: Sequence[Path], folder: Path, parameters: dict[str, Any]) -> 
                 super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
                 assert self.kernel_spec is not None
                 self.kernel_spec.env[HEADLESS] = "1"
+                self.kernel_spec.argv.append(f"--IPKernelApp.exec_lines={LESS_COLLECTING}")
                 kernels.append(self)
 
             async def _async_interrupt_kernel(self) -> None:
@@ -77,7 +80,10 @@ def execute(paths: Sequence[Path], folder: Path, parameters: dict[str, Any]) -> 
 
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as sockets, ThreadPoolExecutor(min(MAX_KERNELS, os.cpu_count() or 1)) as pool:
-        tasks = [pool.submit(run, path, sockets) for path in reversed(paths)]  # the last ones take the longest
+        longest_first = sorted(
+            paths, key=lambda path: -path.read_bytes().count(b'"cell_type"')
+        )  # judged by their cells
+        tasks = [pool.submit(run, path, sockets) for path in longest_first]
         try:
             for task in wait(tasks, return_when=FIRST_EXCEPTION).done:
                 task.result()
