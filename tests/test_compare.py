@@ -115,7 +115,7 @@ def test_uneven_classes_do_not_read_as_a_success(tmp_path, quickly):
     }
     arrays |= {f"y_{split}": labels for split in ("train", "val", "test")}
     result = quickly(write_npz(tmp_path / "noise.npz", arrays), epochs=3)
-    assert result.sentence.startswith("The classes are uneven: always answering the largest scores 90.0%")
+    assert result.sentence.startswith("The classes are uneven. Always answering the largest class would score 90.0%")
     assert "difference in balanced test accuracy" in result.sentence and "Recall (%)" in result.report.read_text()
     assert result.table.numbers.selected_balanced.tolist() == pytest.approx([50] * 3, abs=15)
     assert {(record["train_size"], record["val_size"]) for record in result.results.record} == {(100, 100)}

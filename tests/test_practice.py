@@ -102,7 +102,9 @@ def test_from_a_table_of_labels_to_predictions(tmp_path, pictures):
     assert "is not replaced" in smc("predict", "model.pt", "images", "--out", "labels.csv").stderr
     assert "there is no file or folder imgs" in smc("predict", "model.pt", "imgs").stderr
     Path("predictions.csv").write_text("file,predicted,confidence\n")
-    assert smc("predict", "model.pt", "images", files[0]).returncode == 0 and Path("labels.csv").read_bytes() == labels
+    done = smc("predict", "model.pt", "images", files[0])
+    assert done.returncode == 0 and Path("labels.csv").read_bytes() == labels
+    assert done.stderr.count("that are not images: 1, such as notes.txt") == 1
     predicted, model = pd.read_csv("predictions.csv", dtype={"predicted": str}), smclib.load_model("model.pt")
     assert predicted.file.tolist() == list(map(str, [*files, files[0]]))
     with torch.no_grad():

@@ -60,6 +60,13 @@ def test_each_method_gets_the_same_budget_within_its_own_ranges():
     assert [run.config for run in cells()[-1].trials] == ours[:3]  # so more trials reuse the earlier ones
 
 
+def test_an_arms_seeds_share_one_search_and_a_swept_setting_gets_its_own():
+    planned = cells(arms=["SMC-2"], label_noise=[0, 0.4])
+    searches = {(cell.run.config.label_noise, id(cell.trials)) for cell in planned}
+    assert len(planned) == 4 and len(searches) == 2
+    assert all(run.config.label_noise == cell.run.config.label_noise for cell in planned for run in cell.trials)
+
+
 def test_a_setting_that_the_user_gave_is_not_searched():
     configs = [run.config for run in cells(lr=0.05, tau=2)[-1].trials]
     assert {(c.lr, c.tau) for c in configs} == {(0.05, 2)} and len({c.alpha for c in configs}) == 3

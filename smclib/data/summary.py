@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from smclib.data import splits
-from smclib.data.dataset import Dataset, Split
+from smclib.data.dataset import Dataset
 from smclib.errors import printable
 from smclib.recipe import RunConfig
 
@@ -19,9 +19,13 @@ class Summary(NamedTuple):
     notes: list[str]
 
 
-def largest_class(test: Split) -> float | None:
-    """The accuracy, in percent, of always answering the largest class; None if the classes are about even."""
-    return float(100 * np.bincount(test.labels).max() / len(test)) if test.is_uneven else None
+def baseline(labels: np.ndarray) -> str:
+    """What a model scores on these test labels without looking at the images."""
+    _, sizes = np.unique(labels, return_counts=True)
+    return (
+        f"Always answering the largest class would score {100 * sizes.max() / sizes.sum():.1f}%, or "
+        f"{100 / len(sizes):.1f}% in balanced accuracy, the mean of the classes' recalls."
+    )
 
 
 def of(dataset: Dataset, config: RunConfig | None) -> Summary:
@@ -42,8 +46,8 @@ def of(dataset: Dataset, config: RunConfig | None) -> Summary:
         notes.append(f"Training images will be mirrored{advice}." if mirrored else "No image will be mirrored.")
     if config and config.balance:
         notes.append("The loss and the choice of epoch count every class alike, however rare; balance=false ends that.")
-    if share := largest_class(parts.test):
-        notes.append(f"The classes are uneven: always answering the largest scores {share:.1f}% on the test images.")
+    if parts.test.is_uneven:
+        notes.append(f"The classes are uneven. {baseline(parts.test.labels)}")
     return Summary(f"{_listed(counts, np.sum)} at {dataset.image_size} px", counts, notes)
 
 

@@ -23,6 +23,10 @@ Views = list[Tensor]
 _COPIES: WeakValueDictionary[tuple[int, torch.device], Tensor] = WeakValueDictionary()
 
 
+def scoring_batch_size(device: torch.device, image_size: int) -> int:
+    return max(16, EVALUATION_PIXELS.get(device.type, 2**18) // image_size**2)
+
+
 def batch_edges(size: int, batch_size: int) -> list[int]:
     """Where an epoch's batches start and end. A lone last image joins the batch before it, for batch norm's sake."""
     return [*range(0, size - 1, batch_size), size]
@@ -75,7 +79,7 @@ class Feed:
 
     def plain(self, split: Split) -> Iterator[Tensor]:
         """The split's images in order, normalised but not augmented."""
-        size = max(16, EVALUATION_PIXELS.get(self.device.type, 2**18) // self.dataset.image_size**2)
+        size = scoring_batch_size(self.device, self.dataset.image_size)
         pieces = [slice(start, start + size) for start in range(0, len(split), size)]
         if self._photos:
             pixels = (views[0] for views in self._decoded([(split.read(piece), None) for piece in pieces]))

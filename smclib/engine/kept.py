@@ -16,8 +16,8 @@ from smclib.data.depth import Scale
 from smclib.data.layout import Folder
 from smclib.engine import tensor_files
 from smclib.engine.augment import normalised
-from smclib.engine.feed import EVALUATION_PIXELS, normalisation
-from smclib.errors import SMCError
+from smclib.engine.feed import normalisation, scoring_batch_size
+from smclib.errors import SMCError, say
 from smclib.models import build_model
 from smclib.passes import logits_of
 from smclib.recipe import RunConfig
@@ -66,7 +66,7 @@ class Classifier(nn.Module):
     def probabilities(self, *pictures: Picture | Iterable[Picture]) -> Tensor:
         """A row for each picture that `predict` would name, and a column for each of `classes`."""
         device, listed = next(self.parameters()).device, self.files(*pictures)
-        size = max(16, EVALUATION_PIXELS.get(device.type, 2**18) // self.image_size**2)
+        size = scoring_batch_size(device, self.image_size)
         rows = [torch.empty(0, len(self.classes))]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             for start in range(0, len(listed), 16 * size):
@@ -85,11 +85,18 @@ class Classifier(nn.Module):
                 listed += cls.files(*each)
             elif isinstance(each, Image.Image) or not Path(each).is_dir():
                 listed.append(each)
-            elif found := list(filter(images.is_image, Folder(Path(each)).below())):
-                listed += found
             else:
-                raise SMCError(f"{each} holds no images")
+                listed += _images_below(Path(each))
         return listed
+
+
+def _images_below(folder: Path) -> list[str]:
+    is_image = {path: images.is_image(path) for path in Folder(folder).below()}
+    if not any(is_image.values()):
+        raise SMCError(f"{folder} holds no images")
+    if others := [path for path, readable in is_image.items() if not readable]:
+        say(f"Skipped the files in {folder} that are not images: {len(others):,}, such as {Path(others[0]).name}")
+    return [path for path, readable in is_image.items() if readable]
 
 
 def save_model(path: Path, model: nn.Module, config: RunConfig, dataset: Dataset) -> None:

@@ -167,11 +167,11 @@ class Profile:
                     with _within(origin):
                         check_read({key} - {"epoch_factor"}, configs)
         runs = identify(config for _, config in planned)
-        cells = []
-        for (grid, _), run in zip(planned, runs, strict=True):
-            cell = Cell(*grid[:3], run)
+        cells: list[Cell] = []
+        for grid, places in itertools.groupby(zip(planned, runs, strict=True), key=lambda place: place[0][0]):
+            own = [Cell(*grid[:3], run) for _, run in places]
             with _within(grid.experiment):
-                cells.append(cell if grid.trials is None else tuning.tuned(cell, grid.trials, grid.values))
+                cells += own if grid.trials is None else tuning.tuned(own, grid.trials, grid.values)
         return list({(cell.experiment, cell.arm, cell.run.id): cell for cell in cells}.values())
 
     def check_effect(self, cells: list[Cell], changes: Mapping[str, Any] | None = None) -> None:

@@ -1,6 +1,6 @@
 """Tuning on equal budgets: each arm gets the same number of trials, and its best by validation gets fresh seeds."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -48,24 +48,33 @@ def _between(low: float, high: float, share: float) -> float:
     return float(f"{low * (high / low) ** share if low > 0 else low + share * (high - low):.3g}")
 
 
-def tuned(cell: "Cell", count: int, fixed: Collection[str]) -> "Cell":
-    """The cell, with its settings left for `count` trials to decide."""
-    config, fingerprint, _ = cell.run
+def tuned(cells: Iterable["Cell"], count: int, fixed: Collection[str]) -> Iterator["Cell"]:
+    """The cells, with their settings left for `count` trials to decide. An arm's seeds share their trials."""
     if not 1 <= count <= MAX_TRIALS:
         raise SMCError(f"trials = {count}: it must be from 1 to {MAX_TRIALS:,}")
+    searches: dict[str, tuple[Run, ...]] = {}
+    for cell in cells:
+        if cell.run.config.seed == SEED:
+            raise SMCError(f"the trials use seed {SEED}, and their winner needs fresh ones")
+        start = Run.of(cell.run.config.model_copy(update={"seed": SEED}), cell.run.fingerprint)
+        if start.id not in searches:
+            searches[start.id] = _search(cell.arm, start, count, fixed)
+        yield cell._replace(run=cell.run._replace(id=UNDECIDED + cell.run.id), trials=searches[start.id])
+
+
+def _search(arm: str, start: Run, count: int, fixed: Collection[str]) -> tuple[Run, ...]:
+    config, fingerprint, _ = start
     if not (config.val_fraction or sources.has_val(config)):
         raise SMCError("trials are judged on a validation split; set val_fraction above 0")
-    if config.seed == SEED:
-        raise SMCError(f"the trials use seed {SEED}, and their winner needs fresh ones")
     if not (searched := ranges(config, fixed)):
-        raise SMCError(f"trials would have no effect: every setting that {cell.arm} could search is fixed")
+        raise SMCError(f"trials would have no effect: every setting that {arm} could search is fixed")
     whole = {key for part in config.parts for key, value in part.settings.items() if type(value) is int}
     trials = []
     for point in _points(count, len(searched)):
         values = {key: _between(*searched[key], share) for key, share in zip(searched, point, strict=True)}
         values |= {key: round(value) for key, value in values.items() if key.removeprefix("options.") in whole}
-        trials.append(Run.of(RunConfig.taking(**config.settings() | values | {"seed": SEED}), fingerprint))
-    return cell._replace(run=cell.run._replace(id=UNDECIDED + cell.run.id), trials=tuple(trials))
+        trials.append(Run.of(RunConfig.taking(**config.settings() | values), fingerprint))
+    return tuple(trials)
 
 
 def trials(cells: Iterable["Cell"]) -> list["Cell"]:

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from smclib.data import sources, splits, summary
+from smclib.data.dataset import Dataset
 from smclib.errors import SMCError, say
 from smclib.files import write_text
 from smclib.plans import tuning
@@ -69,7 +70,7 @@ def compare(
     source = str(Path(data).resolve()) if Path(data).is_dir() else str(data)  # a folder called cifar10 is that folder
     cells = _plan(source, [reference or methods[0], *methods], seeds, equal_compute, settings)
     if trials is not None:
-        cells = [tuning.tuned(cell, trials, settings) for cell in cells]
+        cells = list(tuning.tuned(cells, trials, settings))
     config, store = cells[0].run.config, Store(runs)
     dataset, title = sources.load(*config.source), f"Methods compared on {frames.data_label(config.data)}"
     say(dataset.describe(config))
@@ -79,21 +80,25 @@ def compare(
     page.write(folder / "data.html", title, "The images, before any training.", [folder / "data.md"], [])
     say(f"To see some images as the network will, open {folder / 'data.html'}")
     launch(cells, store, yes, device=on, workers=workers, keep=True)
+    return _report(cells, store, dataset, folder, title, keep, settings)
 
+
+def _report(
+    cells: list[Cell], store: Store, dataset: Dataset, folder: Path, title: str, keep: bool, fixed: dict[str, Any]
+) -> Comparison:
+    """Judge the trained cells, and write everything that follows from them to `folder`."""
+    config, is_tuned = cells[0].run.config, bool(cells[0].trials)
     frame, test = frames.results("", cells, store), splits.for_run(dataset, config).test
     val_metric = "val_balanced" if config.balance else "val_accuracy"
     metric = "selected_balanced" if config.balance or test.is_uneven else "selected_accuracy"
     table, figure = _table(frame, title, metric, val_metric), _figure(frame, title, metric)
     sentence = _sentence(frame, metric)
     if test.is_uneven:
-        sentence = (
-            f"The classes are uneven: always answering the largest scores {summary.largest_class(test):.1f}%, or "
-            f"{100 / len(set(test.labels)):.1f}% in balanced accuracy, the mean over the classes. {sentence}"
-        )
+        sentence = f"The classes are uneven. {summary.baseline(test.labels)} {sentence}"
     output.clear(folder)
     table.save(folder / "comparison")
     style.save(figure, folder / "comparison")
-    if trials:
+    if is_tuned:
         style.save(plots.search(frames.trials("", cells, store), "Tuning, on equal budgets"), folder / "tuning")
     runs_by_id = {run.id: run for run in needed(cells, store)}
     finished = frame.dropna(subset=val_metric).sort_values(val_metric, ascending=False, kind="stable")
@@ -101,7 +106,7 @@ def compare(
     arm, advice, doubts = None, "Every run diverged, so there is no model to use. Try a lower lr.", pd.DataFrame()
     if best:
         arm, advice = recommend.recommendation(frame, metric, val_metric)
-        advice += _tuned_settings(best[arm], settings) if trials else ""
+        advice += _tuned_settings(best[arm], fixed) if is_tuned else ""
         record = store.get(best[arm])
         assert record is not None
         by_class.table(record, arm).save(folder / "classes")

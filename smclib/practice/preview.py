@@ -12,7 +12,7 @@ from smclib.data.assembly import spelled
 from smclib.data.dataset import Dataset
 from smclib.practice import suspects
 from smclib.recipe import RunConfig
-from smclib.report.formats import markdown
+from smclib.report.formats import markdown, markdown_grid
 
 EXAMPLES, SUSPECTS, SHOWN_SIDE = 6, 24, 64
 
@@ -29,7 +29,7 @@ def as_markdown(dataset: Dataset, config: RunConfig) -> str:
             [markdown(name), *(f"{each[label]:,}" for each in counts.values()), " ".join(map(_inline, examples))]
         )
     facts = "\n".join(f"- {markdown(note)}" for note in notes)
-    return f"**What was read: {sizes}, in {len(dataset.classes)} classes**\n\n{_grid(head, lines)}\n\n{facts}\n"
+    return f"**What was read: {sizes}, in {len(dataset.classes)} classes**\n\n{markdown_grid(head, lines)}\n\n{facts}\n"
 
 
 def suspects_as_markdown(found: pd.DataFrame, dataset: Dataset) -> str:
@@ -38,12 +38,8 @@ def suspects_as_markdown(found: pd.DataFrame, dataset: Dataset) -> str:
         picture = "" if dataset.is_photos else _inline(dataset.train.source[np.array([row.Index])][0])
         words = row.label, row.suggested, f"{row.score:.2f}", "yes" if row.flagged else "no", spelled(row.file)
         lines.append([picture, *map(markdown, words)])
-    grid = _grid(["Image", "Label", "Suggested", "Score", "Flagged", "File"], lines)
+    grid = markdown_grid(["Image", "Label", "Suggested", "Score", "Flagged", "File"], lines)
     return f"**The labels to check**\n\n{suspects.sentence(found)}. All are ranked in suspects.csv.\n\n{grid}\n"
-
-
-def _grid(head: list[str], lines: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(line)} |" for line in [head, ["---"] * len(head), *lines])
 
 
 def _inline(pixels: np.ndarray) -> str:

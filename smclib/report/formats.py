@@ -1,7 +1,7 @@
 """A table as CSV, Markdown and LaTeX. In each, text stays text."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,12 @@ _LATEX = str.maketrans(
 def markdown(text: object) -> str:
     """Write Markdown's special characters as entities. A bracket is special only where it could make a link."""
     return re.sub(r"[\\`*_<>|$&~\n\r]|\](?=[(\[:])", lambda found: f"&#{ord(found[0])};", str(text))
+
+
+def markdown_grid(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    """A table of cells that are already Markdown."""
+    first, *rest = (f"| {' | '.join(line)} |" for line in [head, *lines])
+    return "\n".join([first, "|" + "---|" * len(head), *rest])
 
 
 def latex(text: object) -> str:
@@ -43,8 +49,7 @@ class Table(NamedTuple):
 
     def to_markdown(self) -> str:
         cells = self._escaped(markdown)
-        head, *body = ("| " + " | ".join(line) + " |" for line in [cells.columns, *cells.to_numpy()])
-        grid = [head, "|" + "---|" * len(cells.columns), *body, ""] if body else []
+        grid = [markdown_grid(cells.columns, cells.to_numpy()), ""] if len(cells) else []
         return "\n".join([f"**{markdown(self.title)}**", "", *grid, markdown(self.note), ""])
 
     def to_text(self) -> str:
