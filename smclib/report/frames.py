@@ -108,9 +108,10 @@ def histories(runs: pd.DataFrame) -> pd.DataFrame:
 def varying(runs: pd.DataFrame, within: Sequence[str] = ()) -> list[str]:
     """The settings, other than the seed, that tell apart the runs of one arm with the same values of `within`."""
     keys = list(dict.fromkeys(key for settings in runs.settings for key in settings if key not in (*TASK, "seed")))
-    counts = runs.groupby(["arm", *within], dropna=False)[keys].nunique(dropna=False).max()
+    groups = runs.groupby(["arm", *within], dropna=False)
     task = [key for key in TASK if key not in within and runs[key].nunique() > 1]
-    return task + [key for key in keys if counts[key] > 1]
+    uneven = [key for key in keys if len(runs[key].unique()) > 1]  # few are, and this is the quicker test
+    return task + [key for key in uneven if groups[key].nunique(dropna=False).max() > 1]
 
 
 def repeats(runs: pd.DataFrame) -> list[pd.DataFrame]:

@@ -63,6 +63,7 @@ def execute(paths: Sequence[Path], folder: Path, parameters: dict[str, Any]) -> 
                 assert self.kernel_spec is not None
                 self.kernel_spec.env[HEADLESS] = "1"
                 self.kernel_spec.argv.append(f"--IPKernelApp.exec_lines={LESS_COLLECTING}")
+                self.shutdown_wait_time = 1.5  # now and then a kernel that has finished hangs as it leaves
                 kernels.append(self)
 
             async def _async_interrupt_kernel(self) -> None:
