@@ -25,6 +25,7 @@ from smclib.files import data_dir
 from smclib.store import serialise
 
 Result = tuple[str, str]
+_REDRAW = "from smclib.cli import app; app(['reproduce', 'small', '--out', 'figures'], standalone_mode=False)"
 _PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 
 
@@ -49,6 +50,7 @@ def commands() -> Iterator[Result]:
     yield "`smc --help`", smc("--help")
     yield "`smc plan paper`", smc("plan", "paper")
     yield "The same with 30 seeds, about ten times the runs", smc("plan", "paper", "--set", f"seed={list(range(30))}")
+    yield "Redrawing all of `small`; the memory leaves out its kernels", process(_REDRAW)
     if (data_dir() / "cifar100.npz").exists():
         yield "Loading and checking CIFAR-100", process("from smclib.data.sources import load; load('cifar100')", 3)
 

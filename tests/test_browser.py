@@ -138,6 +138,7 @@ def change_an_experiment(page):
     run_all(page)
     table = wait_until(lambda: next(Path("figures").glob("smoke-with-*/table4.md"), None))
     assert "| Mixup |" in table.read_text() and not Path("figures/smoke").exists()
+    expect(panel.locator(".progress-bar-danger")).to_have_count(0)
     expect(panel.locator("[data-mime-type='application/vnd.jupyter.stderr']")).to_have_count(0)
 
 
