@@ -169,7 +169,7 @@ class Profile:
         runs = identify(config for _, config in planned)
         cells: list[Cell] = []
         for grid, places in itertools.groupby(zip(planned, runs, strict=True), key=lambda place: place[0][0]):
-            own = [Cell(*grid[:3], run) for _, run in places]
+            own = [Cell(grid.experiment, grid.arm, grid.role, run) for _, run in places]
             with _within(grid.experiment):
                 cells += own if grid.trials is None else tuning.tuned(own, grid.trials, grid.values)
         return list({(cell.experiment, cell.arm, cell.run.id): cell for cell in cells}.values())
