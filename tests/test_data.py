@@ -352,7 +352,7 @@ def test_the_description_counts_what_the_run_will_see(clean):
     (clean / "train/bag").rename(clean / "train/袋\x1b[2J"), (clean / "test/bag").rename(clean / "test/袋\x1b[2J")
     text = load(clean).describe(RunConfig.of(val_fraction=0.2, label_noise=0.5))
     assert "33 training, 9 validation and 13 test images at 16 px" in text and "will be mirrored" in text
-    assert re.search(r"11 +3 +1  shoe", text) and "袋" in text and "\x1b" not in text and "scores 46.2%" in text
+    assert re.search(r"11 +3 +1  shoe", text) and "袋" in text and "\x1b" not in text and "score 46.2%" in text
     assert "No image will be mirrored" in load(clean).describe(RunConfig.of(flip=False))
 
 

@@ -135,10 +135,11 @@ def test_compiling_takes_a_whole_network_or_each_shape_of_block_once_for_all_run
         return traced
 
     compiling_with(counting, monkeypatch)
-    compiled, other = (trained(trainer(model=model, compile=True, epochs=1, seed=seed)) for seed in (0, 1))
+    settings = {"model": model, "epochs": 1, "image_size": 20}  # no map is 2 x 2, so each convolution stays one
+    compiled, other = (trained(trainer(**settings, compile=True, seed=seed)) for seed in (0, 1))
     assert convolutions == pieces * 2  # the student's pass, and the teacher's
     assert compiled.stepper.compiles and other.stepper.compiles
-    assert compiled.history == trained(trainer(model=model, epochs=1)).history
+    assert compiled.history == trained(trainer(**settings)).history
 
 
 def scaled_output(traced, inputs):

@@ -55,7 +55,7 @@ def test_the_table_by_class_on_a_known_case():
     table = by_class.table({"classes": ["a", "=b", "c\x1b"], "labels": packed(labels, "<u2"), "selected": scores}, "It")
     assert table.numbers.iloc[:, 3:].to_numpy().tolist() == [[5, 1, 0], [1, 2, 0], [1, 0, 0]]
     assert table.shown["Recall (%)"].tolist() == ["83.3", "66.7", "0.0"]
-    assert "score 60.0%, or 33.3% balanced. The model never predicts 1 of" in table.note
+    assert "score 60.0%, or 33.3% in balanced" in table.note and "The model never predicts 1 of" in table.note
     assert "\x1b" not in table.to_text() and "\n'=b," in table.to_csv()
 
 
