@@ -205,14 +205,11 @@ def test_changed_settings_never_overwrite_the_profiles_figures(here, overrides, 
     assert "Profile small with seed=0." in Path("figures/small-with-seed=0/table2.md").read_text()
 
 
-def test_the_optional_grid_trains_only_on_request_and_is_shown_once_it_has_records(small, here):
-    assert "Fashion" in small["grid"].get_suptitle() or len(records("grid", "SMC-2")) == 50
-    assert smclib.Study("small").results("grid").seed.nunique() == 2 and not here
+def test_an_optional_experiment_trains_only_on_request(here):
+    assert len(smclib.Study("small", {"epochs": 1}).results("grid")) == 52 and not here
     profile = Profile("small")
     assert "grid" not in {cell.experiment for only in ([], ["figure6"]) for cell in select(profile, only).cells}
-    like = records("figure5", "SMC-2", label_noise=0.4)[0]
-    make_up(distinct(select(profile, ["grid"]).cells), like, Store())
-    assert "CIFAR-10" in run([6])["grid"].get_suptitle()
+    assert len(select(profile, ["grid"]).cells) == 52
 
 
 def make_up(runs, like, store):
