@@ -18,7 +18,7 @@ from smclib import SMCError
 from smclib.cli import app
 from smclib.engine.run import execute
 from smclib.plans.profile import Profile, distinct
-from smclib.report import frames, page
+from smclib.report import contrasts, frames, page
 from smclib.smc import kl_share
 from smclib.store import Job, Store, read_lines, serialise
 from smclib.study import study as studies
@@ -203,6 +203,26 @@ def test_changed_settings_never_overwrite_the_profiles_figures(here, overrides, 
     study.show("table2", frames.scale(study.results("table2", **changes)))
     assert [path.parent.name for path in Path("figures").glob("*/*")] == ["small-with-seed=0"]
     assert "Profile small with seed=0." in Path("figures/small-with-seed=0/table2.md").read_text()
+
+
+def test_the_grid_plots_the_records_and_picks_on_validation(small):
+    def best(found):
+        return mean(found, "selected", "val_accuracy")
+
+    def last(found):
+        return np.mean([record["history"][-1]["val_accuracy"] for record in found])
+
+    smc, vanilla = records("grid", "SMC-2"), records("grid", "Vanilla")
+    points = [(alpha, tau) for tau in (10, 5, 2, 1.5, 1) for alpha in (0.1, 0.3, 0.5, 0.7, 0.9)]
+    cells = [[r for r in smc if (r["config"]["alpha"], r["config"]["tau"]) == point] for point in points]
+    assert "CIFAR-10" in small["grid"].get_suptitle() and set(map(len, cells)) == {2}
+    for ax, score in zip(small["grid"].axes, (best, last), strict=True):
+        assert ax.collections[0].get_array().ravel().tolist() == pytest.approx(
+            [score(c) - score(vanilla) for c in cells]
+        )
+    picked = max((cell for _, cell in sorted(zip(points, cells, strict=True))), key=best)
+    gain = mean(picked, "selected", "test_accuracy") - mean(vanilla, "selected", "test_accuracy")
+    assert any(f"best validation epoch is {contrasts.signed(gain)} points" in said for said in small["said"])
 
 
 def test_an_optional_experiment_trains_only_on_request(here):

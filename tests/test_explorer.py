@@ -44,6 +44,9 @@ def test_it_opens_on_a_published_map_with_no_data_and_no_training():
     assert {label.get_text() for label in labels if "★" in label.get_text()} == {f"★{max(scores):.1f}"}
     assert any("corrupted from" in text.get_text() for text in texts(explorer))
 
+    explorer.maps.value = "CIFAR-10, 40% noise"
+    assert len(explorer.scene.tried) == 25 and explorer.picture.map.get_title().startswith("Best validation")
+
     explorer.maps.value = "CIFAR-100, clean (test scores)"
     assert len(explorer.scene.tried) == 9 and explorer.picture.map.get_title().startswith("Test accuracy")
     assert explorer.train_button.disabled and explorer.pick_button.disabled
