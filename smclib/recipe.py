@@ -151,6 +151,11 @@ class RunConfig(BaseModel):
         }
         return self.model_dump(exclude={key for key in read if not read[key]}, exclude_none=True)
 
+    def flat_settings(self) -> dict[str, Any]:
+        """As `settings`, with each option under a key of its own, as users type them."""
+        settings = {key: value for key, value in self.settings().items() if key != "options"}
+        return settings | {f"options.{key}": value for key, value in self.options.items()}
+
     def reads(self, key: str) -> bool:
         """Whether this setting has its effect on the run."""
         if key in type(self).model_fields:

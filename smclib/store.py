@@ -20,6 +20,7 @@ from smclib.registry import is_own
 
 FORMAT = 1  # of records; checkpoints and kept models have versions of their own
 NUMERICS = 1  # raise it with any change that alters a run's result by more than rounding
+EXAMPLES = 6  # validation images whose logits go into the record, for the explorer's soft labels
 
 Record = dict[str, Any]
 _REQUIRED = {"id", "config", "status", "history", "test_accuracy", "best", "selected", "cost", "machine"}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from smclib.data import splits
-from smclib.data.dataset import Dataset
+from smclib.data.dataset import Dataset, Split
 from smclib.errors import printable
 from smclib.recipe import RunConfig
 
@@ -28,6 +28,11 @@ def baseline(labels: np.ndarray) -> str:
     )
 
 
+def unevenness(test: Split) -> list[str]:
+    """A note to read the accuracies by, if the classes are uneven."""
+    return [f"The classes are uneven. {baseline(test.labels)}"] if test.is_uneven else []
+
+
 def of(dataset: Dataset, config: RunConfig | None) -> Summary:
     # The counts are of the labels as they were read, so no noise is added.
     parts = splits.for_run(dataset, config.model_copy(update={"label_noise": 0})) if config else dataset
@@ -46,8 +51,7 @@ def of(dataset: Dataset, config: RunConfig | None) -> Summary:
         notes.append(f"Training images will be mirrored{advice}." if mirrored else "No image will be mirrored.")
     if config and config.balance:
         notes.append("The loss and the choice of epoch count every class alike, however rare; balance=false ends that.")
-    if parts.test.is_uneven:
-        notes.append(f"The classes are uneven. {baseline(parts.test.labels)}")
+    notes += unevenness(parts.test)
     return Summary(f"{_listed(counts, np.sum)} at {dataset.image_size} px", counts, notes)
 
 

@@ -17,10 +17,9 @@ from smclib.engine.feed import Feed
 from smclib.engine.lane import Pause, fetched, sent
 from smclib.engine.machine import Machine
 from smclib.passes import logits_of
-from smclib.store import packed, val_score
+from smclib.store import EXAMPLES, packed, val_score
 
 CALIBRATION_BINS = 15
-EXAMPLES = 6  # validation images whose logits go into the record, for the explorer's soft labels
 _SELECTED = ("epoch", "val_accuracy", "val_balanced_accuracy")
 Entry = dict[str, Any]
 

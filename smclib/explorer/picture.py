@@ -12,10 +12,11 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 from scipy.special import softmax
 
-from smclib.explorer.scene import EXAMPLES, Point, Scene
+from smclib.explorer.scene import Point, Scene
 from smclib.report.frames import TASK, label
 from smclib.report.style import COLOURS, styled
 from smclib.smc import kl_share
+from smclib.store import EXAMPLES
 
 WIDTH, HEIGHT = 920, 450
 _BLUE, _GREY, _RED = COLOURS["SMC-2"], COLOURS["Vanilla"], COLOURS["SoftTarget"]

@@ -15,7 +15,7 @@ from smclib.files import BUNDLED, data_dir
 from smclib.plans.profile import Profile
 from smclib.recipe import RunConfig, check_read
 from smclib.registry import DATASETS
-from smclib.store import Record, Run, Store, val_score
+from smclib.store import EXAMPLES, Record, Run, Store, val_score
 
 SAMPLE = "fashion-sample"
 # The maps on offer, if they have records. Each takes its settings from an experiment of a profile.
@@ -24,7 +24,6 @@ MAPS = {
     "CIFAR-10, 40% noise": ("small", "grid"),
     "CIFAR-100, clean (test scores)": ("small", "figure6a"),
 }
-EXAMPLES = 6
 Point = tuple[float, float]  # alpha, tau
 
 

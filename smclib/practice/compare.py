@@ -92,9 +92,7 @@ def _report(
     val_metric = "val_balanced" if config.balance else "val_accuracy"
     metric = "selected_balanced" if config.balance or test.is_uneven else "selected_accuracy"
     table, figure = _table(frame, title, metric, val_metric), _figure(frame, title, metric)
-    sentence = _sentence(frame, metric)
-    if test.is_uneven:
-        sentence = f"The classes are uneven. {summary.baseline(test.labels)} {sentence}"
+    sentence = " ".join([*summary.unevenness(test), _sentence(frame, metric)])
     output.clear(folder)
     table.save(folder / "comparison")
     style.save(figure, folder / "comparison")
@@ -166,7 +164,7 @@ def _sentence(frame: pd.DataFrame, metric: str) -> str:
 
 
 def _tuned_settings(run: Run, fixed: dict[str, Any]) -> str:
-    values = run.config.settings() | {f"options.{key}": value for key, value in run.config.options.items()}
+    values = run.config.flat_settings()
     return f" Its tuned settings are {', '.join(f'{key}={values[key]}' for key in tuning.ranges(run.config, fixed))}."
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from smclib.data.layout import OUTPUT_MARK
 from smclib.errors import SMCError
-from smclib.files import check_writable, replacing, workspace, write_text, writing
+from smclib.files import check_writable, workspace, write_bytes, write_text, writing
 
 
 def claim(out: Path | None, data: str, classes: Sequence[str]) -> Path:
@@ -58,6 +58,5 @@ def replace_models(folder: Path, models: dict[str, Path], keep: bool, chosen: st
             path.unlink()
     write_text(mark, "\n".join([owner, *wanted]))
     for name, path in wanted.items():
-        with replacing(folder / name) as file:
-            file.write(path.read_bytes())
+        write_bytes(folder / name, path.read_bytes())
     return folder / names[chosen] if chosen else None

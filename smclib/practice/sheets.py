@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from smclib.errors import SMCError
-from smclib.files import check_writable, replacing
+from smclib.files import check_writable, write_bytes
 from smclib.report.formats import spreadsheet
 
 
@@ -23,5 +23,4 @@ def check(path: Path, columns: Sequence[str]) -> None:
 
 def write(path: Path, frame: pd.DataFrame) -> None:
     text = frame.map(spreadsheet).to_csv(index=False, lineterminator="\n")
-    with replacing(path) as file:
-        file.write(text.encode(errors="backslashreplace"))
+    write_bytes(path, text.encode(errors="backslashreplace"))

@@ -10,7 +10,7 @@ from smclib.engine import machine
 from smclib.engine.attempt import OnEpoch
 from smclib.engine.run import execute
 from smclib.errors import SMCError, in_notebook, say
-from smclib.files import check_writable, replacing
+from smclib.files import check_writable, write_bytes
 from smclib.recipe import RunConfig
 from smclib.store import Job, Record, Store
 
@@ -56,8 +56,7 @@ def train(
     record = store.get(run)
     assert record is not None
     if keep is not None and record["status"] == "finished":
-        with replacing(Path(keep)) as file:
-            file.write(store.model_path(run).read_bytes())
+        write_bytes(Path(keep), store.model_path(run).read_bytes())
     if suspects is not None and record["status"] == "finished":
         found = doubts.table(record, run.config, dataset or sources.load(*run.config.source))
         sheets.write(Path(suspects), found)

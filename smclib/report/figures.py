@@ -55,8 +55,7 @@ def chart(
                 names.append(frames.label("label_noise", level))
             ax.set_title("\n".join(names))
             if part.test_accuracy.isna().all():
-                ax.text(0.5, 0.5, "no finished run", transform=ax.transAxes, ha="center", color="#777777")
-                ax.set_xticks([])
+                mark_empty(ax)
             else:
                 panels.append((ax, part, measure))
         yield figure, panels, style.palette(runs.variant)
@@ -64,6 +63,11 @@ def chart(
             name_axes(ax)
             if len(measures) > 1:  # seaborn hides the label of a shared axis, though each panel has its own measure
                 ax.yaxis.label.set_visible(True)
+
+
+def mark_empty(ax: Axes) -> None:
+    ax.text(0.5, 0.5, "no finished run", transform=ax.transAxes, ha="center", color="#777777")
+    ax.set_xticks([])
 
 
 def name_axes(ax: Axes) -> None:

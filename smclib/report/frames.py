@@ -75,8 +75,7 @@ def results(profile: str, cells: Iterable[Cell], store: Store) -> pd.DataFrame:
     """A row for each cell of a plan. Its status is finished, diverged or missing."""
     rows = []
     for experiment, arm, role, run, _ in tuning.decided(cells, store):
-        record, settings = store.get(run), run.config.settings()
-        settings |= {f"options.{key}": value for key, value in settings.pop("options", {}).items()}
+        record, settings = store.get(run), run.config.flat_settings()
         row: dict[str, Any] = {"profile": profile, "experiment": experiment, "arm": arm, "role": role, "id": run.id}
         row |= {"status": record["status"] if record else "missing", "passes": run.config.passes * run.config.epochs}
         rows.append(row | settings | _metrics(record) | {"settings": settings, "record": record})

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from smclib.report import frames, style
-from smclib.report.figures import name_axes
+from smclib.report.figures import mark_empty, name_axes
 
 
 def _absence(runs: pd.DataFrame) -> str:
@@ -97,10 +97,10 @@ def search(trials: pd.DataFrame, title: str) -> Figure:
                 look = {"hue": "arm", "style": "arm", "markers": True, "palette": style.palette(trials.arm)}
                 searches = (part.trial == 1).cumsum()
                 sns.lineplot(part, x="trial", y="best_so_far", units=searches, estimator=None, **look, ax=ax)
+                ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
             else:
-                ax.text(0.5, 0.5, "no finished run", transform=ax.transAxes, ha="center", color="#777777")
+                mark_empty(ax)
             names = [frames.label(key, part[key].iloc[0]) for key in frames.TASK if trials[key].nunique() > 1]
             ax.set(title=", ".join(names), xlabel="trial", ylabel="best_so_far")
-            ax.xaxis.set_major_locator(MaxNLocator(8, integer=True))
             name_axes(ax)
     return figure

@@ -12,7 +12,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
-from smclib.files import replacing
+from smclib.files import write_bytes
 
 _RC = {
     "font.family": "DejaVu Sans",  # it ships with matplotlib, so every machine draws the same file
@@ -86,7 +86,6 @@ def save(figure: Figure, stem: Path) -> bytes:
     """Write the figure as PNG and PDF, and return the PNG."""
     png = rendered(figure)
     figure.set_layout_engine("none")  # it is laid out now, and that is half the cost of drawing
-    for kind, content in (("png", png), ("pdf", rendered(figure, "pdf"))):
-        with replacing(stem.with_name(f"{stem.name}.{kind}")) as file:
-            file.write(content)
+    write_bytes(stem.with_name(f"{stem.name}.png"), png)
+    write_bytes(stem.with_name(f"{stem.name}.pdf"), rendered(figure, "pdf"))
     return png

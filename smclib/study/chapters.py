@@ -81,10 +81,7 @@ def execute(paths: Sequence[Path], folder: Path, parameters: dict[str, Any]) -> 
 
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as sockets, ThreadPoolExecutor(min(MAX_KERNELS, os.cpu_count() or 1)) as pool:
-        longest_first = sorted(
-            paths, key=lambda path: -path.read_bytes().count(b'"cell_type"')
-        )  # judged by their cells
-        tasks = [pool.submit(run, path, sockets) for path in longest_first]
+        tasks = [pool.submit(run, path, sockets) for path in paths]
         try:
             for task in wait(tasks, return_when=FIRST_EXCEPTION).done:
                 task.result()

@@ -15,10 +15,10 @@ from smclib.data.dataset import Dataset
 from smclib.engine.attempt import check
 from smclib.engine.group import Event, Group
 from smclib.errors import SMCError, say
-from smclib.files import replacing
+from smclib.files import write_bytes
 from smclib.store import Job, Store
 from smclib.study.backlog import Backlog
-from smclib.study.worker import sendable
+from smclib.study.worker import FOR_GROUPS, sendable
 
 RETRIES = 3  # for a run whose node or process was lost; an error in the run itself is reported at once
 REPORT_SECONDS = 2  # how long a node trains before it reports
@@ -34,7 +34,7 @@ class Node:
     """A Ray actor: a group of runs on one GPU or core, with a runs folder of its own."""
 
     def __init__(self) -> None:
-        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+        os.environ.update(FOR_GROUPS | os.environ)
         self._folder = tempfile.TemporaryDirectory()
         self._store, self._group = Store(self._folder.name), Group(self._note)
         self._events: list[Event] = []
@@ -46,8 +46,7 @@ class Node:
     def work(self, job: Job | None = None, dataset: Dataset | None = None, checkpoint: bytes | None = None) -> Report:
         if job is not None:
             if checkpoint is not None:
-                with replacing(self._store.checkpoint_path(job.run)) as file:
-                    file.write(checkpoint)
+                write_bytes(self._store.checkpoint_path(job.run), checkpoint)
             self._group.add(job, self._store, dataset)
         until, had_room = time.time() + REPORT_SECONDS, self._group.has_room
         while len(self._group) and time.time() < until and (had_room or not self._group.has_room):
@@ -167,8 +166,7 @@ class Cluster:
     def _collect(self, remote: _Remote, report: Report) -> None:
         for path, content in report.files.items():
             if path.stem in remote.jobs:
-                with replacing(self._store.folder / path) as file:
-                    file.write(content)
+                write_bytes(self._store.folder / path, content)
         for event in report.events:
             job, lock = remote.jobs.pop(event["id"]) if "outcome" in event else remote.jobs[event["id"]]
             if "outcome" in event:

@@ -94,9 +94,8 @@ class Pool:
             say(f"Training one run at a time on {slot.device}: with {len(jobs)} at once, {cause}.")
             self._backlog.waiting.extendleft(reversed(jobs))
             slot = slot._replace(shares_device=False)
-        elif (
-            job := jobs[0] if jobs else self._backlog.take()
-        ):  # so a worker that cannot start is not restarted for ever
+        elif job := jobs[0] if jobs else self._backlog.take():
+            # An idle worker's end fails a job too, or one that cannot start would be restarted for ever.
             self._backlog.report(job, {"outcome": "failed", "cause": cause})
         self._workers[Worker(self._inbox)] = slot
 

@@ -118,7 +118,8 @@ def _draw(profile: Profile, store: Store, out: Path, outputs: list[str]) -> list
     """Draw these outputs into `out`, and remove those that an earlier run drew and the profile no longer gives."""
     drawable = _drawable(profile)
     declared = {name for chapter in chapters() for name in chapter.outputs}
-    notebooks = [chapter.path for chapter in chapters() if chapter.outputs.keys() & outputs]
+    longest_first = sorted(chapters(), key=lambda chapter: len(chapter.outputs), reverse=True)
+    notebooks = [chapter.path for chapter in longest_first if chapter.outputs.keys() & outputs]
     whole = set(outputs) == drawable.keys()
     # Notebooks draw into an empty folder, so a failure leaves `out` as it was, and --only can take just its own.
     with tempfile.TemporaryDirectory(dir=out, prefix=".drawing-") as folder:

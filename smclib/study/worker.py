@@ -21,6 +21,7 @@ from smclib.recipe import RunConfig
 from smclib.store import Job, Run, Store
 
 GRACE_SECONDS = 25  # to finish a step and write the checkpoints; Slurm kills 30 s after it has sent SIGTERM
+FOR_GROUPS = {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}  # with CUDA's usual 8, a group's streams would queue
 Inbox = queue.SimpleQueue[tuple["Worker", Event]]
 
 
@@ -34,14 +35,13 @@ class Worker:
     def __init__(self, inbox: Inbox | None = None) -> None:
         self.inbox = inbox or Inbox()
         self.jobs: dict[str, Job] = {}  # those that it holds, by id
-        # With CUDA's usual 8 connections to the device, a group's streams would queue.
         path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "smclib.study.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={"CUDA_DEVICE_MAX_CONNECTIONS": "32"} | os.environ | path,
+            env=FOR_GROUPS | os.environ | path,
             process_group=0 if os.name == "posix" else None,  # Ctrl-C is for the parent to handle
         )
         self._reader = threading.Thread(target=self._read, daemon=True)
