@@ -27,6 +27,6 @@ experiments:
   softtarget_sweep: {data: cifar10, arms: [SoftTarget], seed: 0, sweep: {beta: [0.7, 0.9], gamma: [0.5, 0.8]}}
   grid: {data: cifar10, arms: [Vanilla, SMC-2], label_noise: 0.4, val_fraction: 0.1, sweep: {alpha: [0.5, 0.9], tau: [1, 2]}}
   human_labels: {data: cifar10n-worst, arms: [Vanilla (equal compute), SMC-2, ELR + Mixup + EMA, &recipe SMC-2 + Relabel + Mixup]}
-  clean_labels: {data: cifar10, arms: [Vanilla (equal compute), *recipe]}
+  clean_labels: {data: cifar10, arms: [Vanilla (equal compute), SMC-2, *recipe]}
   pieces: {data: cifar10n-worst, seed: 0, arms: [*recipe, Without mixup]}
   tuning: {data: cifar10n-worst, seed: 0, trials: 2, arms: [Vanilla (equal compute), *recipe]}

@@ -18,7 +18,7 @@ from smclib import SMCError
 from smclib.cli import app
 from smclib.engine.run import execute
 from smclib.plans.profile import Profile, distinct
-from smclib.report import contrasts, frames, page
+from smclib.report import contrasts, frames, page, tables
 from smclib.smc import kl_share
 from smclib.store import Job, Store, read_lines, serialise
 from smclib.study import study as studies
@@ -223,6 +223,28 @@ def test_the_grid_plots_the_records_and_picks_on_validation(small):
     picked = max((cell for _, cell in sorted(zip(points, cells, strict=True))), key=best)
     gain = mean(picked, "selected", "test_accuracy") - mean(vanilla, "selected", "test_accuracy")
     assert any(f"best validation epoch is {contrasts.signed(gain)} points" in said for said in small["said"])
+
+
+def test_the_recipes_goal_is_judged_on_the_seeds_that_all_three_methods_have():
+    scores = {  # by arm, for seeds 1 to 3 under each of two learning rates
+        "Vanilla (equal compute)": {0.1: [40, 41, 20], 0.2: [40, 40, 40]},
+        "SMC-2": {0.1: [44, 47, None], 0.2: [42, 43, 44]},
+        "SMC-2 + Relabel + Mixup": {0.1: [49, 51, 90], 0.2: [46, 47, 48]},
+    }
+    overrides, like = {"seed": [1, 2, 3], "lr": [0.1, 0.2]}, records("table2", "SMC-2")[0]
+    for cell in Profile("small", overrides).select(["human_labels"]):
+        if cell.arm in scores and (score := scores[cell.arm][cell.run.config.lr][cell.run.config.seed - 1]):
+            make_up([cell.run], like | {"test_accuracy": score}, Store())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(studies.folders, "open_store", lambda *_: Store())
+        table = run([11], ("epochs, model = 15", "epochs, model = 1"), overrides=overrides)["recipe_goal"]
+    assert table.numbers.drop(columns="data").head(2).to_numpy().tolist() == [[2, 5, 9.5, 10], [3, 3, 7, 6]]
+    assert table.shown.Reached.tolist() == ["no", "yes", *["not tested"] * 10]
+
+
+def test_no_labels_are_called_clean_for_lack_of_added_noise():
+    runs = smclib.Study("small", train=False).results("human_labels", label_noise=[0, 0.2])
+    assert set(tables.arms(runs, "").shown.Labels) == {"No added noise", "20% label noise"}
 
 
 def test_an_optional_experiment_trains_only_on_request(here):

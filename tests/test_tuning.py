@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import smc
+from helpers import ROOT, smc
 
 from smclib import SMCError
 from smclib.plans import tuning
 from smclib.plans.profile import Profile, needed
 from smclib.report import frames
-from smclib.store import Store
+from smclib.store import Store, read_lines
 
 PROFILE = """
 defaults: {model: tiny_vgg, image_size: 8, train_size: 100, test_size: 50, epochs: 2, val_fraction: 0.3, seed: [0, 1]}
@@ -106,3 +106,12 @@ def test_trials_are_planned_trained_drawn_and_reused():
     for arm, tried in trials.groupby("arm"):
         assert tried.best_so_far.tolist() == tried.val_accuracy.cummax().tolist()
         assert finals[finals.arm == arm].lr.tolist() == [tried.lr[tried.val_accuracy.idxmax()]] * 2
+
+
+def test_the_best_score_so_far_passes_over_a_diverged_trial_and_ends_at_a_missing_one():
+    planned, store = cells(arms=["Vanilla"], trials=5), Store()
+    like = next(read_lines(ROOT / "results" / "demo" / "records.jsonl"))
+    for number, score in {0: 50, 1: None, 2: 60, 4: 70}.items():
+        status = "finished" if score else "diverged"
+        store.published[planned[0].trials[number].id] = like | {"status": status, "selected": {"val_accuracy": score}}
+    assert frames.trials("", planned, store).best_so_far.fillna(0).tolist() == [50, 50, 60, 0, 0]

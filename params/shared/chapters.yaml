@@ -30,7 +30,8 @@
 13_what_to_use:
   overruled: []
   recipe_contrasts: [human_labels, clean_labels]
-  recipe_seeds: &conditions [human_labels, clean_labels, planted_noise, other_labels]
+  recipe_goal: &conditions [human_labels, clean_labels, planted_noise, other_labels]
+  recipe_seeds: *conditions
   recipe_human: [human_labels]
   recipe_others: *conditions
   recipe_pieces: [pieces]

@@ -84,12 +84,13 @@ def results(profile: str, cells: Iterable[Cell], store: Store) -> pd.DataFrame:
 
 
 def trials(profile: str, cells: Iterable[Cell], store: Store) -> pd.DataFrame:
-    """A row for each trial of these cells, with its number and the best validation score so far."""
+    """A row for each trial of these cells, with its number and, unless one is missing, the best score so far."""
     numbered = [(each, number) for cell in cells for number, each in enumerate(tuning.trials([cell]), start=1)]
     unique = {(cell.experiment, cell.arm, cell.run.id): (cell, number) for cell, number in numbered}.values()
     frame = results(profile, [cell for cell, _ in unique], store).assign(trial=[number for _, number in unique])
     score, search = frame.val_balanced.fillna(frame.val_accuracy), (frame.trial == 1).cumsum()
-    return frame.assign(best_so_far=score.groupby(search).cummax().groupby(search).ffill())
+    best = score.groupby(search).cummax().groupby(search).ffill()  # a trial that diverged leaves it as it was
+    return frame.assign(best_so_far=best.mask((frame.status == "missing").groupby(search).cummax()))
 
 
 def histories(runs: pd.DataFrame) -> pd.DataFrame:
@@ -148,7 +149,7 @@ def data_label(name: str) -> str:
 def label(key: str, value: Any) -> str:
     """One setting's value, in words."""
     if key == "label_noise":
-        return f"{100 * value:g}% label noise" if value else "Clean labels"
+        return f"{100 * value:g}% label noise" if value else "No added noise"  # the data's own labels may be wrong
     if key == "model":
         return MODELS[value].label if value in MODELS else value
     return data_label(value) if key == "data" else f"{key} {'not set' if pd.isna(value) else text(value)}"
