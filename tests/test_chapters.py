@@ -226,25 +226,32 @@ def test_the_grid_plots_the_records_and_picks_on_validation(small):
 
 
 def test_the_recipes_goal_is_judged_on_the_seeds_that_all_three_methods_have():
-    scores = {  # by arm, for seeds 1 to 3 under each of two learning rates
-        "Vanilla (equal compute)": {0.1: [40, 41, 20], 0.2: [40, 40, 40]},
-        "SMC-2": {0.1: [44, 47, None], 0.2: [42, 43, 44]},
-        "SMC-2 + Relabel + Mixup": {0.1: [49, 51, 90], 0.2: [46, 47, 48]},
+    scores = {  # by arm, for seeds 1 to 3 under each learning rate
+        "Vanilla (equal compute)": {0.1: [40, 41, 20], 0.2: [40, 40, 40], 0.3: [40, 40, 40]},
+        "SMC-2": {0.1: [44, 47, None], 0.2: [42, 43, 44], 0.3: ["diverged"] * 3},
+        "SMC-2 + Relabel + Mixup": {0.1: [49, 51, 90], 0.2: [46, 47, 48], 0.3: [41, 41, 41]},
     }
-    overrides, like = {"seed": [1, 2, 3], "lr": [0.1, 0.2]}, records("table2", "SMC-2")[0]
+    overrides, like = {"seed": [1, 2, 3], "lr": [0.1, 0.2, 0.3]}, records("table2", "SMC-2")[0]
     for cell in Profile("small", overrides).select(["human_labels"]):
         if cell.arm in scores and (score := scores[cell.arm][cell.run.config.lr][cell.run.config.seed - 1]):
-            make_up([cell.run], like | {"test_accuracy": score}, Store())
+            make_up([cell.run], like | {"status" if score == "diverged" else "test_accuracy": score}, Store())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(studies.folders, "open_store", lambda *_: Store())
         table = run([11], ("epochs, model = 15", "epochs, model = 1"), overrides=overrides)["recipe_goal"]
     assert table.numbers.drop(columns="data").head(2).to_numpy().tolist() == [[2, 5, 9.5, 10], [3, 3, 7, 6]]
-    assert table.shown.Reached.tolist() == ["no", "yes", *["not tested"] * 10]
+    assert table.shown.Reached.tolist() == ["no", "yes", *["not tested"] * 16]
 
 
 def test_no_labels_are_called_clean_for_lack_of_added_noise():
     runs = smclib.Study("small", train=False).results("human_labels", label_noise=[0, 0.2])
     assert set(tables.arms(runs, "").shown.Labels) == {"No added noise", "20% label noise"}
+
+
+def test_a_table_shows_the_settings_that_tell_its_rows_apart_and_its_numbers_keep_the_rest():
+    runs = smclib.Study("small", train=False).results("planted_noise", "other_labels")
+    table = tables.arms(runs, "")
+    assert "noise_kind" in table.shown and not {"tau", "train_size"} & set(table.shown)
+    assert set(table.numbers.tau.dropna()) == {1, 1.5}
 
 
 def test_an_optional_experiment_trains_only_on_request(here):

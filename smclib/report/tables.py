@@ -75,6 +75,8 @@ def arms(
     # A setting with one value, which some tasks just do not read, tells no two rows apart.
     keys = [key for key in frames.varying(frame) if frame[key].nunique() > 1 or key in frames.varying(frame, TASK)]
     keys = [key for key in keys if key != "epochs"]
+    # Nor does one that follows from the data set, so only the numbers keep it.
+    unshown = set(keys) - {*TASK, *frames.varying(frame, ["data"])}
     if frame.label_noise.any() and "label_noise" not in keys:
         keys.append("label_noise")
     gain = f"Difference from {against if isinstance(against, str) else 'its baseline'} [95% interval]"
@@ -94,7 +96,7 @@ def arms(
                     shown |= {gain: difference.text(), "Verdict": difference.verdict()}
                     numbers |= {f"difference_{key}": value for key, value in difference.estimate._asdict().items()}
                     numbers |= {"baseline": baseline, "verdict": difference.verdict()}
-                rows.append((shown, numbers))
+                rows.append(({heading: text for heading, text in shown.items() if heading not in unshown}, numbers))
     note = f"{frames.scale(frame)} Mean ± standard deviation over n seeds."
     if against is not None:
         note += " Differences are paired by seed, in the first measure."

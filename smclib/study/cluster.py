@@ -34,7 +34,8 @@ class Node:
     """A Ray actor: a group of runs on one GPU or core, with a runs folder of its own."""
 
     def __init__(self) -> None:
-        os.environ.update(FOR_GROUPS | os.environ)
+        for name, value in FOR_GROUPS.items():
+            os.environ.setdefault(name, value)
         self._folder = tempfile.TemporaryDirectory()
         self._store, self._group = Store(self._folder.name), Group(self._note)
         self._events: list[Event] = []

@@ -117,8 +117,8 @@ def _write_report(profile: Profile, store: Store, drawn: list[Path], target: Pat
 def _draw(profile: Profile, store: Store, out: Path, outputs: list[str]) -> list[Path]:
     """Draw these outputs into `out`, and remove those that an earlier run drew and the profile no longer gives."""
     drawable = _drawable(profile)
-    declared = {name for chapter in chapters() for name in chapter.outputs}
     longest_first = sorted(chapters(), key=lambda chapter: len(chapter.outputs), reverse=True)
+    declared = {name for chapter in longest_first for name in chapter.outputs}
     notebooks = [chapter.path for chapter in longest_first if chapter.outputs.keys() & outputs]
     whole = set(outputs) == drawable.keys()
     # Notebooks draw into an empty folder, so a failure leaves `out` as it was, and --only can take just its own.
@@ -137,7 +137,7 @@ def _draw(profile: Profile, store: Store, out: Path, outputs: list[str]) -> list
     for path in out.iterdir():
         if path.name in earlier and path.name not in kept:
             path.unlink()
-    for chapter in chapters():
+    for chapter in longest_first:
         if not chapter.outputs.keys() & drawable:
             (out / "notebooks" / chapter.path.name).unlink(missing_ok=True)
     write_text(out / LIST, "".join(f"{name}\n" for name in sorted(kept)))
