@@ -80,6 +80,7 @@ class Trainer:
         """Let go of the device's memory at once, as another run may be waiting for it."""
         self._pieces.close()
         self.lane.drain()
+        self.stepper.graphs.clear()  # destroyed later, they would free a workspace under this lane's next graphs
 
     def _all_pieces(self) -> Generator[Pause, None, None]:
         method, steps = self.method, self.feed.steps_per_epoch
