@@ -139,7 +139,7 @@ def time_group(case: Row, device: torch.device) -> Row:
         batches, seeds, group = 390 if on_gpu else 40, itertools.count(), Group(report, 1 if on_gpu else 2)
         np.savez(data := f"{folder}/images.npz", **random_images(128 * batches, case["image_size"]))
         (first,) = sources.identify([smclib.RunConfig.of(data=data, epochs=10_000, lr=0.01, **settings)])
-        warm, growing_until = batches + 2 if on_gpu else 1, math.inf  # on a GPU, until each shape of step is captured
+        warm, growing_until = batches + 2 if on_gpu else 1, math.inf  # a GPU's first scoring chooses its kernels
         while True:
             if growing := group.has_room and time.perf_counter() < growing_until:
                 run = first.of(first.config.model_copy(update={"seed": next(seeds)}), first.fingerprint)
@@ -147,7 +147,7 @@ def time_group(case: Row, device: torch.device) -> Row:
             group.turn()
             if steps()[0] > 1:  # the first run has compiled
                 growing_until = min(growing_until, time.perf_counter() + GROWING_SECONDS)
-            if not growing and min(steps()) >= warm:
+            if not growing and steps()[0] >= warm and min(steps()) > 1:
                 break
         started, before = now(device), sum(steps())
         while sum(steps()) < before + 2 or time.perf_counter() - started < SECONDS:
