@@ -110,6 +110,19 @@ def test_figure_3_plots_the_records(small):
     np.testing.assert_allclose(lines(right, 30), [np.mean([curve(record) for record in arm], axis=0) for arm in arms])
 
 
+def test_the_tuning_figure_plots_the_trials_validation_scores(small):
+    searches = {cell.arm: cell.trials for cell in Profile("small").select(["tuning"])}
+    scores = [[RECORDS[trial.id]["selected"]["val_accuracy"] for trial in trials] for trials in searches.values()]
+    figure = small["tuning_trials"]
+    np.testing.assert_allclose(lines(figure.axes[0], 8), np.maximum.accumulate(scores, axis=1))
+    note = " ".join(figure.get_supxlabel().split())
+    assert "400 validation images" in note and "Test curves" not in note
+
+
+def test_a_table_speaks_of_the_test_curves_only_if_it_reads_them(small):
+    assert "Test curves" in small["recipe_human"].note and "Test curves" not in small["recipe_pieces"].note
+
+
 @pytest.mark.parametrize("name", ["figure4", "figure5"])
 def test_figures_4_and_5_plot_the_records(small, name):
     cells = [records(name, arm, label_noise=noise) for noise in (0.1, 0.2, 0.3, 0.4) for arm in ("Vanilla", "SMC-2")]

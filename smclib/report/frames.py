@@ -29,6 +29,7 @@ METRICS = {
     "seconds": "Training time (s)",
 }
 LOWER_IS_BETTER = ("fall", "test_loss", "lowest_loss", "calibration_error")
+FROM_CURVES = {"best_accuracy", "mean_accuracy", "fall", "lowest_loss"}
 TASK = ("data", "model", "label_noise")  # two arms are compared only where these are the same
 
 
@@ -173,8 +174,11 @@ def subject(runs: pd.DataFrame) -> str:
     return f"reduced {data}" if data == data_label(role) else f"a stand-in for {data_label(role)} ({data})"
 
 
-def scale(runs: pd.DataFrame) -> str:
-    """What every figure and table says on its face: its profile, changes, data, models, epochs and seeds."""
+def scale(runs: pd.DataFrame, curves: bool = True) -> str:
+    """What every figure and table says on its face: its profile, changes, data, models, epochs and seeds.
+
+    Without `curves` it is silent on the test curves, for an output that reads none.
+    """
     if runs.empty:
         return "This profile has no such experiment."
 
@@ -199,7 +203,8 @@ def scale(runs: pd.DataFrame) -> str:
         f"{epochs} epoch{'s' * (epochs != '1')}",
         f"Seed{'s' * (len(seeds) > 1)} {listed}{' planned' * (len(records) < len(runs))}",
     ]
-    if sizes := [size for r in records if (size := r["config"].get("curve_size", r["test_size"])) < r["test_size"]]:
+    sizes = [size for r in records if (size := r["config"].get("curve_size", r["test_size"])) < r["test_size"]]
+    if curves and sizes:
         parts.append(f"Test curves, which locate the peak, use {span(sizes)} of the test images")
     status = runs.drop_duplicates("id").status
     for state, words in (("missing", "have no record yet"), ("diverged", "diverged, and are in no mean")):

@@ -90,7 +90,9 @@ def seeds(ax: Axes, runs: pd.DataFrame, metric: str) -> None:
 def search(trials: pd.DataFrame, title: str) -> Figure:
     """Each arm's best validation score against its number of trials, in a panel for each task."""
     tasks = [part for _, part in trials.groupby(list(frames.TASK), sort=False)]
-    note = f"{frames.scale(trials)} Each trial is one run, and all have the same seed."
+    note = f"{frames.scale(trials, curves=False)} Each trial is one run, and all have the same seed."
+    if sizes := sorted({record["val_size"] for record in trials.record if record}):
+        note += f" They are scored on {' or '.join(f'{size:,}' for size in sizes)} validation images."
     with style.panels(title, note, 1, len(tasks), (4, 2.8)) as (figure, axes):
         for ax, part in zip(axes.flat, tasks, strict=False):
             if part.best_so_far.notna().any():

@@ -97,7 +97,8 @@ def arms(
                     numbers |= {f"difference_{key}": value for key, value in difference.estimate._asdict().items()}
                     numbers |= {"baseline": baseline, "verdict": difference.verdict()}
                 rows.append(({heading: text for heading, text in shown.items() if heading not in unshown}, numbers))
-    note = f"{frames.scale(frame)} Mean ± standard deviation over n seeds."
+    curves = not frames.FROM_CURVES.isdisjoint(metrics)
+    note = f"{frames.scale(frame, curves)} Mean ± standard deviation over n seeds."
     if against is not None:
         note += " Differences are paired by seed, in the first measure."
     if with_paper:
