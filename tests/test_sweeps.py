@@ -134,6 +134,17 @@ def test_the_time_limit_leaves_room_to_checkpoint_and_end(tiny, monkeypatch):
     assert not backlog.goes_on and 20 < backlog.grace < 1600 - now
 
 
+def test_a_run_that_another_invocation_is_training_is_not_counted_as_done(tiny, monkeypatch, capsys):
+    monkeypatch.setattr(time, "time", lambda: now)
+    now = 1000
+    theirs, ours, _ = jobs = [Job(run) for run in plan([tiny | {"seed": seed} for seed in range(3)])]
+    backlog = Backlog(jobs, False, None)
+    backlog.report(theirs, {"outcome": "busy"})
+    now = 1100
+    backlog.report(ours, {"outcome": "trained"})
+    assert "1/2 runs are done" in capsys.readouterr().err
+
+
 def test_a_crash_is_reported_and_the_other_runs_go_on(tiny):
     Path("crashing.py").write_text(
         "import os, smclib\n"

@@ -63,7 +63,8 @@ class Backlog:
         if outcome:
             self.open.remove(key)
             self.outcomes[outcome] += 1
-        done = f"{self.outcomes.total()}/{len(self._weights)} runs"
+        elsewhere = self.outcomes["busy"]
+        done = f"{self.outcomes.total() - elsewhere}/{len(self._weights) - elsewhere} runs"
         if outcome == "failed":
             self.failures.append(f"{self._names[key]}: {event['cause']}")
             self.bar.clear()
