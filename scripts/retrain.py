@@ -15,6 +15,7 @@ from scipy.special import stdtrit
 from smclib.engine.run import execute
 from smclib.errors import SMCError
 from smclib.files import check_writable, write_text
+from smclib.plans import tuning
 from smclib.plans.profile import Profile
 from smclib.store import Job, Record, Store, read_lines, results_file, serialise
 
@@ -50,7 +51,9 @@ def judge(old: Record, new: Record, published: list[Record]) -> tuple[bool, str]
 def audit(profile: Profile, count: int, seed: int, scratch: Store) -> bool:
     path = results_file(profile.name)
     published = {record["id"]: record for record in read_lines(path)} if path.exists() else {}
-    cells = {cell.run.id: cell for cell in reversed(profile.cells) if cell.run.id in published}
+    every = profile.select(profile.experiments)
+    planned = [*tuning.decided(every, Store(scratch.folder, path)), *tuning.trials(every)]
+    cells = {cell.run.id: cell for cell in reversed(planned) if cell.run.id in published}
     if not 1 <= count <= len(cells):
         raise SMCError(f"cannot pick {count} of the {len(cells)} records that {profile.name} has published")
     print("| Record | Run | Published | Retrained | Agrees |\n|---|---|---|---|---|", flush=True)

@@ -10,7 +10,7 @@ from helpers import ROOT
 
 from smclib import SMCError
 from smclib.engine.run import execute
-from smclib.plans.profile import Profile, distinct
+from smclib.plans.profile import Profile, distinct, needed
 from smclib.report import stats
 from smclib.report.contrasts import signed
 from smclib.store import Job, Store, read_lines
@@ -44,6 +44,12 @@ def test_honest_records_agree_and_one_changed_number_does_not(published, capsys)
     assert not audit(profile, 1, 0, Store("second"))
     with pytest.raises(SMCError, match="cannot pick 3 of the 2"):
         audit(profile, 3, 0, Store("third"))
+
+
+def test_any_published_record_can_be_picked():
+    count = len(list(read_lines(ROOT / "results" / "small" / "records.jsonl")))
+    with pytest.raises(SMCError, match=f"of the {count} records"):
+        audit(Profile("small"), 0, 0, Store())
 
 
 @pytest.mark.parametrize(("shift", "agrees"), [(0.5, True), (60, False)])
@@ -81,8 +87,9 @@ def test_small_is_complete_and_its_page_gives_its_gpu_repeats_rightly():
     folder = ROOT / "results" / "small"
     accuracy = {record["id"]: record["test_accuracy"] for record in read_lines(folder / "records.jsonl")}
     profile = Profile("small")
+    store = Store(published=folder / "records.jsonl")
     required, every = (
-        {cell.run.id for cell in profile.select(each)} for each in (profile.required, profile.experiments)
+        {run.id for run in needed(profile.select(each), store)} for each in (profile.required, profile.experiments)
     )
     assert required <= accuracy.keys() <= every
     gaps = [record["test_accuracy"] - accuracy[record["id"]] for record in read_lines(folder / "repeated_on_gpu.jsonl")]
