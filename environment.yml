@@ -3,9 +3,9 @@
 name: smc
 channels: [conda-forge, nodefaults]
 dependencies:
-  - python=3.12
-  - pytorch>=2.6
-  - torchvision>=0.21
+  - python=3.14
+  - pytorch>=2.11
+  - torchvision>=0.26
   - pip
   - pip:
       - -e .  # everything else is listed once, in pyproject.toml

@@ -125,7 +125,8 @@ model = timm.create_model("resnet18", num_classes=10).eval()
 prepare = T.Compose([T.Resize((128, 128)), T.ToTensor(), T.Normalize([0.45] * 3, [0.22] * 3)])
 files = datasets.ImageFolder(sys.argv[1], prepare)
 with torch.no_grad():
-    rows = torch.cat([model(x).softmax(1) for x, _ in torch.utils.data.DataLoader(files, 64, num_workers=2)]).max(1)
+    loader = torch.utils.data.DataLoader(files, 64, num_workers=2, multiprocessing_context="fork")
+    rows = torch.cat([model(x).softmax(1) for x, _ in loader]).max(1)
 csv.writer(open(sys.argv[2], "w")).writerows(zip((f for f, _ in files.samples), *(each.tolist() for each in rows)))
 """
 

@@ -14,22 +14,22 @@ PYTHON
 }
 
 supported() { # Whether the versions in constraints.txt can be installed for the Python $1.
-    "$1" -c 'import sys; v = sys.version_info[:3]; sys.exit(not (3, 11, 5) <= v < (3, 15) or v == (3, 14, 1))' 2>/dev/null
+    "$1" -c 'import sys; v = sys.version_info[:3]; sys.exit(not (3, 14) <= v < (3, 16) or v == (3, 14, 1))' 2>/dev/null
 }
 
 python=${PYTHON:-$(command -v python3 || command -v python || true)}
 if ! has "$python"; then
     # A .venv without this checkout in it is what a failed install left, perhaps under another Python.
-    if ! has "$root/.venv/bin/python"; then
+    if ! has "$root/.venv/bin/python" || ! supported "$root/.venv/bin/python"; then
         supported "$python" || {
-            echo "Error: a Python from 3.11.5 to 3.14 is needed, other than 3.14.1; set PYTHON to its path." >&2
+            echo "Error: Python 3.14 or 3.15 is needed, other than 3.14.1; set PYTHON to its path." >&2
             exit 1
         }
         "$python" -m venv --clear "$root/.venv" >&2
     fi
     python=$root/.venv/bin/python
 fi
-if ! has "$python" ${extra:+pytest xdist hypothesis playwright ruff mypy ray timm lightning transformers}; then
+if ! has "$python" ${extra:+pytest xdist hypothesis playwright ruff mypy timm lightning transformers}; then
     echo "Installing into $(dirname "$(dirname "$python")"). The first time, this downloads PyTorch, which is large." >&2
     (cd "$root" && "$python" -m pip install --quiet --constraint constraints.txt --editable ".${extra:+[$extra]}") >&2
 fi

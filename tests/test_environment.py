@@ -32,4 +32,14 @@ def test_what_a_failed_install_left_is_not_reused_under_another_python():
 
 
 def test_a_python_that_the_pins_do_not_support_is_refused_before_installing():
-    assert "3.11.5 to 3.14" in set_up("old", unsupported=1).stderr and not Path(".venv").exists()
+    assert "3.14 or 3.15" in set_up("old", unsupported=1).stderr and not Path(".venv").exists()
+
+
+def test_an_environment_under_a_python_that_is_too_old_is_made_anew():
+    old = Path(".venv/bin/python")
+    old.parent.mkdir(parents=True)
+    old.write_text('#!/bin/sh\n[ "$1" = -I ]')  # it has every package, and fails the check of its version
+    old.chmod(0o755)
+    assert set_up("older", unsupported=1).returncode and old.exists()
+    set_up("new")
+    assert Path("installed-by").read_text().split() == ["new"]

@@ -3,8 +3,11 @@
 import hashlib
 import io
 import pickle
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pyarrow
@@ -141,6 +144,15 @@ def test_alexnet_trains_on_it_and_the_folder_never_passes_for_imagenet(imagenet)
     record = smclib.train(data="imagenet", model="alexnet", method="smc", epochs=2, batch_size=6)
     assert (record["status"], record["image_size"], record["config"]["lr"]) == ("finished", 224, 0.01)
     assert record["fingerprint"] != DATASETS["imagenet"].fingerprint
+
+
+def test_a_script_with_no_main_guard_can_use_the_loaders_workers(imagenet):
+    Path("script.py").write_text(
+        "import numpy, torch\nfrom smclib.engine import photos\nprint('started')\n"
+        f"request = numpy.array([{bytes(max(imagenet.glob('val/*')))!r}]), None\n"
+        "print(len(list(photos.decoded([request] * 2, 32, torch.device('cpu'), 1))))"
+    )
+    assert subprocess.check_output([sys.executable, "script.py"], text=True).split() == ["started", "2"]
 
 
 def test_imagenet_is_decoded_without_its_exif(tmp_path):

@@ -263,6 +263,7 @@ def test_a_sweep_killed_at_random_moments_ends_like_one_left_alone(tiny, kills, 
     assert list(Path("runs/checkpoints").iterdir()) == []
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="Ray has no build for this Python yet")
 def test_ray_with_a_time_limit_and_a_node_killed_matches_a_sequence(tiny, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on any system, this keeps Ray to loopback

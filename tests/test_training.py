@@ -158,7 +158,7 @@ def test_a_bad_command_gets_one_message_and_no_traceback(arguments, message):
 @pytest.mark.parametrize(
     ("gpu", "remedy"),
     [
-        ("Tesla V100-SXM2-16GB, 580.65.06, 7.0", r"V100.*\n.*pip install torch==[\d.]+\+cu126 .*/whl/cu126"),
+        ("Tesla V100-SXM2-16GB, 580.65.06, 7.0", r"V100.*\n.*pip uninstall .* torchvision --index-url .*/whl/cu126"),
         ("NVIDIA A100, 535.183.01, 8.0", "whl/cu126"),
         ("NVIDIA H100, 580.65.06, 9.0", "whl/cu130"),
         ("NVIDIA B200, 570.1, 10.0", "driver to version 580"),

@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,11 +66,10 @@ def _remedy(name: str, driver: str, capability: str) -> str:
     if int(driver) < needed:
         return f"{facts} Update its driver to version {needed} or later."
     build = "cu130" if int(driver) >= 580 and float(capability) >= 7.5 else "cu126"
-    packages = " ".join(f"{each}=={version(each).partition('+')[0]}+{build}" for each in ("torch", "torchvision"))
-    install = (
-        f"{shlex.quote(sys.executable)} -m pip install {packages} --index-url https://download.pytorch.org/whl/{build}"
-    )
-    return f"{facts} Install the build of torch that suits it:\n  {install}"
+    pip = f"{shlex.quote(sys.executable)} -m pip"
+    # No version is named, so pip takes the last that has this build. For CUDA 12.6 that is torch 2.14.
+    install = f"{pip} install torch torchvision --index-url https://download.pytorch.org/whl/{build}"
+    return f"{facts} Install the build of torch that suits it:\n  {pip} uninstall -y torch torchvision && {install}"
 
 
 def has_bfloat16(device: torch.device) -> bool:

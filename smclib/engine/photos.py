@@ -1,6 +1,7 @@
 """Full-size photographs, as ImageNet's are, decoded by loader workers: once for all of an image's views."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -61,6 +62,8 @@ def decoded(requests: Iterable[Request], size: int, device: torch.device, worker
         batch_size=None,
         sampler=requests,
         num_workers=workers,
+        # Python's default would import torch, and run the user's script, again before the workers start.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # or starting it would draw from the generator that dropout uses
     )
