@@ -11,7 +11,7 @@ from helpers import ROOT
 from smclib import SMCError
 from smclib.engine.run import execute
 from smclib.plans.profile import Profile, distinct, needed
-from smclib.report import stats
+from smclib.report import frames, stats
 from smclib.report.contrasts import signed
 from smclib.store import Job, Store, read_lines
 from smclib.study.folders import export
@@ -95,3 +95,12 @@ def test_small_is_complete_and_its_page_gives_its_gpu_repeats_rightly():
     gaps = [record["test_accuracy"] - accuracy[record["id"]] for record in read_lines(folder / "repeated_on_gpu.jsonl")]
     estimate = stats.paired(gaps)
     assert f"[{signed(estimate.low)}, {signed(estimate.high)}]" in (folder / "README.md").read_text()
+
+
+def test_smalls_page_gives_the_effect_of_tuning_rightly():
+    folder, profile = ROOT / "results" / "small", Profile("small")
+    cells = profile.select(["human_labels", "tuning"])
+    runs = frames.results("small", cells, Store(published=folder / "records.jsonl")).query("seed <= 3")
+    means = runs.pivot_table("test_accuracy", "arm", "experiment").dropna()
+    page = (folder / "README.md").read_text()
+    assert len(means) == 4 and all(f"| {plain:.1f} | {tuned:.1f} |" in page for plain, tuned in means.to_numpy())
