@@ -59,5 +59,6 @@ experiments:
   pieces: {data: cifar10n-worst, seed: [1, 2], arms: [*recipe, Without mixup, Without relabelling, Without alignment, Without sharpening, PS-KD (equal compute), EMA (equal compute)]}
   tuning: {data: cifar10n-worst, seed: [1, 2, 3], trials: 8, arms: [Vanilla (equal compute), SMC-2, ELR (equal compute), *recipe]}
 
-# These take hours, so each is trained only when named: `smc reproduce small --only pieces`. Only the first two are published whole.
+# These take hours, so each is trained only when named: `smc reproduce small --only pieces`.
+# `clean_labels`, `planted_noise` and `other_labels` are published only in part.
 optional: [grid, human_labels, clean_labels, planted_noise, other_labels, pieces, tuning]
