@@ -60,5 +60,5 @@ experiments:
   tuning: {data: cifar10n-worst, seed: [1, 2, 3], trials: 8, arms: [Vanilla (equal compute), SMC-2, ELR (equal compute), *recipe]}
 
 # These take hours, so each is trained only when named: `smc reproduce small --only pieces`.
-# `clean_labels`, `planted_noise` and `other_labels` are published only in part.
+# All are published whole but `planted_noise`, which lacks some runs on CIFAR-100.
 optional: [grid, human_labels, clean_labels, planted_noise, other_labels, pieces, tuning]
